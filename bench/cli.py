@@ -1,0 +1,106 @@
+"""The command line. Each command imports what it needs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kshotbench.errors import InputError
+
+app = typer.Typer(
+    help="A benchmark harness for few-shot meta-learners.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def option(name: str, value: str, text: str) -> Any:
+    return typer.Option(name, metavar=value, help=text, show_default=False)
+
+
+Many = list[str] | None
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Argument(help="A built-in suite or a TOML file.")] = "quick",
+    methods: Annotated[Many, option("--method", "M", "A method. Repeat for more.")] = None,
+    tasks: Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")] = None,
+    seeds: Annotated[list[int] | None, option("--seed", "S", "A seed. Repeat for more.")] = None,
+    dataset: Annotated[str | None, option("--dataset", "NAME", "The dataset.")] = None,
+    protocol: Annotated[
+        str | None, option("--protocol", "P", "episodic, sequential or online.")
+    ] = None,
+    steps: Annotated[int | None, option("--steps", "N", "Training steps a cell.")] = None,
+    episodes: Annotated[int | None, option("--episodes", "N", "Test episodes a cell.")] = None,
+    changes: Annotated[
+        Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")
+    ] = None,
+    device: Annotated[
+        str | None, option("--device", "D", "cpu or cuda. Default: the best.")
+    ] = None,
+    jobs: Annotated[
+        int | None, option("--jobs", "N", "Cells at once. Default: one a core.")
+    ] = None,
+    out: Annotated[Path | None, option("--out", "DIR", "Default: results/local/SUITE.")] = None,
+    dry_run: Annotated[bool, option("--dry-run", "", "List the cells, and run none.")] = False,
+) -> None:
+    """Train and score a suite, and print its leaderboard. Options override the suite."""
+    from kshotbench.bench.console import messages
+    from kshotbench.bench.execution import stored, title
+    from kshotbench.bench.runner import prepare
+
+    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "dataset": dataset}
+    budgets = {"protocol": protocol, "steps": steps, "episodes": episodes}
+    with messages():
+        plan = prepare(suite, options | budgets, dict(map(_pair, changes or [])), device, jobs, out)
+        if dry_run:
+            for cell in plan.cells:
+                print("done " if stored(cell, plan.out) else "to do", title(cell))
+            return
+        board = plan.execute()
+    print(board.render("table"), end="")
+    raise typer.Exit(1 if board.failures else 0)
+
+
+def _pair(change: str) -> tuple[str, object]:
+    key, equals, text = change.partition("=")
+    if not equals:
+        raise InputError(f"--set {change} has no value. Write it as --set KEY=VALUE.")
+    values = [value.strip() for value in text.split(",")]
+    return key.strip(), values if len(values) > 1 else values[0]
+
+
+@app.command()
+def report(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: results/local.")
+    ] = None,
+    form: Annotated[str, option("--format", "F", "table (the default), md or csv.")] = "table",
+    out: Annotated[Path | None, option("--out", "PATH", "Write to this file.")] = None,
+) -> None:
+    """Print the leaderboard of all the records under some folders."""
+    from kshotbench.bench.console import messages
+    from kshotbench.bench.report.api import Leaderboard
+    from kshotbench.files import write_text
+
+    with messages():
+        text = Leaderboard.read(folders or []).render(form)
+    if out:
+        write_text(out, text)
+    else:
+        print(text, end="")
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"{error.filename2 or error.filename or 'Error'}: {error.strerror}.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,121 @@
+"""One cell, from a new model to its scores: which split serves which purpose is decided here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import torch
+
+from kshotbench.bench.protocols import PROTOCOLS, Feed, Flat
+from kshotbench.bench.records import Cell, History, Scores
+from kshotbench.bench.scoring import score
+from kshotbench.bench.tasks import Shape
+from kshotbench.bench.training import Trainer, train
+from kshotbench.datasets.bank import Bank, Split
+from kshotbench.datasets.keys import Keys, stream
+from kshotbench.datasets.render import Renderer
+from kshotbench.datasets.sampler import Sampler
+from kshotbench.methods.base import Method, Settings, Task, Training
+
+VALIDATION_QUERIES = 10
+PROBE_WAYS = 5
+"""A pretraining serves every task, so its checkpoint is chosen at this many ways and one shot."""
+
+_renderer = lru_cache(maxsize=1)(Renderer)
+
+
+def task_of(bank: Bank, protocol: str, shape: Shape, turn: bool = True) -> Task:
+    classes = len(bank.members("train")) * bank.turns("train", turn)
+    fields = shape.model_dump() | {"protocol": protocol, "train_classes": classes}
+    return Task(image_shape=bank.pixels.image_shape, **fields)
+
+
+def is_trained(config: Settings) -> bool:
+    return isinstance(config, Training) and config.steps > 0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    cell: Cell
+    cls: type[Method]
+    bank: Bank
+    device: torch.device
+
+    @cached_property
+    def config(self) -> Settings:
+        own = self.cls.Config.model_fields
+        return self.cls.Config(**{k: v for k, v in self.cell.settings.items() if k in own})
+
+    @cached_property
+    def task(self) -> Task:
+        turn = getattr(self.config, "quarter_turns", True)
+        return task_of(self.bank, self.cell.protocol, self.cell.task, turn)
+
+    def source(self) -> "Experiment":
+        """The experiment whose training gives this one its weights."""
+        cell = self.cell
+        if self.cls.has("classify"):
+            probe = Shape(ways=min(PROBE_WAYS, self.bank.most_ways("val")), shots=1)
+            validation = cell.validation.model_copy(update={"test_curve": False})
+            changes = {"protocol": "episodic", "task": probe, "validation": validation}
+            cell = cell.model_copy(update=changes)
+        return replace(self, cell=cell, cls=self.cls.trained_as or self.cls)
+
+    def build(self) -> Method:
+        """A new model. This also sets the process up for the cell."""
+        torch.set_num_threads(self.cell.compute.threads)
+        torch.set_flush_denormal(True)
+        if self.device.type == "cuda":
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.manual_seed(self.cell.seed)
+        model = self.cls(self.task, self.config).to(self.device)
+        model.task, model.config = self.task, self.config
+        return model
+
+    def trainer(self, model: Method) -> Trainer:
+        config = model.config
+        task = replace(self.task, ways=getattr(config, "train_ways", 0) or self.task.ways)
+        kind = Flat if self.cls.has("classify") else PROTOCOLS[task.protocol]
+        feed = self._feed(kind, task, "train", config.train_queries, config.quarter_turns)
+        return Trainer(model, replace(feed, augment=config.augment), self.cell.seed)
+
+    def train(self, model: Method, report: Callable[[float], None]) -> History:
+        plan = self.cell.validation
+        watch = (lambda m: self._score(m, "test", plan.episodes)) if plan.test_curve else None
+        return train(self.trainer(model), plan.times, self.validate, watch, report)
+
+    def choose(self, model: Method) -> dict[str, float]:
+        """Give the model the best of its candidate settings on validation episodes."""
+
+        def accuracy(values: dict[str, float]) -> float:
+            model.config = self.config.model_copy(update=values)
+            return self.validate(model).accuracy
+
+        chosen = max(map(dict, model.candidates()), key=accuracy, default={})
+        model.config = self.config.model_copy(update=chosen)
+        return chosen
+
+    def validate(self, model: Method) -> Scores:
+        return self._score(model, "val", self.cell.validation.episodes)
+
+    def test(self, model: Method) -> Scores:
+        return self._score(model, "test", self.cell.test.episodes)
+
+    def held_out(self, split: Split, count: int) -> tuple[Feed, Keys]:
+        """The first `count` validation or test episodes, which no method or seed has a say in."""
+        test = self.cell.test
+        queries, seed = (test.queries, test.seed) if split == "test" else (VALIDATION_QUERIES, 0)
+        feed = self._feed(PROTOCOLS[self.task.protocol], self.task, split, queries, turn=True)
+        return feed, stream(split, str(self.cell.task), seed, start=0, count=count)
+
+    def _score(self, model: Method, split: Split, count: int) -> Scores:
+        # A method that draws random numbers gets the same ones whatever ran before.
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self.cell.seed)
+            return score(model, *self.held_out(split, count))
+
+    def _feed(self, kind: type[Feed], task: Task, split: Split, queries: int, turn: bool) -> Feed:
+        sampler = Sampler(self.bank, split, turn)
+        queries = min(queries, sampler.fewest_images - task.shots)
+        precision = getattr(torch, self.cell.compute.precision)
+        return kind(task, sampler, _renderer(self.bank, self.device), queries, 0, precision)

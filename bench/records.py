@@ -1,0 +1,180 @@
+"""Records: one JSON file for each cell, named by a hash of all that decides its result."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from kshotbench.bench.tasks import Shape
+from kshotbench.errors import InputError
+from kshotbench.files import digest, write_text
+
+log = logging.getLogger("kshotbench")
+
+FORMAT = 1
+FILE_NAME = re.compile(r"[^.].*\.[0-9a-f]{16}\b.*\.json")
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Dataset(Stored):
+    name: str
+    digest: str
+    synthetic: bool
+
+
+class Test(Stored):
+    episodes: int
+    queries: int
+    """Of each class."""
+    seed: int
+    traces: bool
+
+
+class Validation(Stored):
+    times: int
+    episodes: int
+    test_curve: bool
+
+
+class Compute(Stored):
+    device: str
+    precision: str
+    threads: int
+
+
+class Cell(Stored):
+    """Everything that decides a result. Paths, host and time do not."""
+
+    dataset: Dataset
+    protocol: str
+    task: Shape
+    method: str
+    settings: dict[str, JsonValue]
+    seed: int
+    test: Test
+    validation: Validation
+    compute: Compute
+    code: str
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())
+
+    @property
+    def stem(self) -> str:
+        readable = re.sub(r"[^\w.-]", "-", f"{self.method[:60]}.{self.task}.{self.seed}")
+        return f"{readable}.{self.key}"
+
+
+class Point(Stored):
+    """One validation. Accuracies are in percent, and seconds leave validation out."""
+
+    step: int
+    seconds: float
+    loss: float
+    validation: float
+    test: float | None = None
+    instances: list[float | None] = []
+
+
+class History(Stored):
+    curve: list[Point] = []
+    best_step: int = 0
+    seconds: float = 0
+    episodes: int = 0
+    """Episodes trained on, or images if `pretrained`."""
+    pretrained: bool = False
+
+
+class Scores(Stored):
+    correct: list[int]
+    """For each test episode, out of `asked`."""
+    asked: int
+    correct_by_instance: list[list[int]] = []
+    """Online only: for each episode, the counts at a class's first to tenth appearance."""
+    asked_by_instance: list[list[int]] = []
+    fingerprint: str
+    """Of the episodes themselves."""
+
+    @property
+    def accuracy(self) -> float:
+        return 100 * sum(self.correct) / (len(self.correct) * self.asked)
+
+
+class Speed(Stored):
+    hardware: str
+    train_episodes_per_s: float | None
+    eval_episodes_per_s: float
+
+
+class Trace(Stored):
+    """A matrix of values in [0, 1] from inside a method, in the first test episode."""
+
+    title: str
+    x: str
+    y: str
+    values: list[list[float]]
+    row_names: list[str] = []
+
+
+class Record(Stored):
+    format: int = FORMAT
+    cell: Cell
+    changed: list[str]
+    """The settings that differ from the method's defaults."""
+    chosen: dict[str, float]
+    """The settings chosen on validation episodes after training."""
+    transductive: bool
+    audit: list[str] = []
+    """What the independence checks found wrong with the trained model."""
+    parameters: int
+    weights: str | None
+    history: History
+    scores: Scores
+    traces: list[Trace] = []
+    speed: Speed | None = None
+    provenance: dict[str, str]
+
+
+def path_of(cell: Cell, out: Path) -> Path:
+    return out / "records" / f"{cell.stem}.json"
+
+
+def save(record: Record, out: Path) -> None:
+    write_text(path_of(record.cell, out), record.model_dump_json() + "\n")
+
+
+def load(path: Path) -> Record:
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format"] > FORMAT:
+            raise InputError(f"{path} is in a newer format. Upgrade kshotbench to read it.")
+        return Record.model_validate(values)
+    except (ValueError, ValidationError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it, and run its cell again.") from None
+
+
+def load_all(folders: Iterable[Path]) -> list[Record]:
+    """Every cell's record under the folders, once. What cannot be used is named and left out."""
+    found: dict[str, tuple[Path, Record]] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"There is no folder {folder}. Run `kshotbench run` to make results.")
+        for path in sorted(p for p in folder.rglob("*.json") if FILE_NAME.fullmatch(p.name)):
+            try:
+                record = load(path)
+            except InputError as error:
+                log.warning("%s", error)
+                continue
+            first, kept = found.setdefault(record.cell.key, (path, record))
+            if kept.scores != record.scores:
+                log.warning(
+                    "%s and %s give one cell different scores. Using the first.", first, path
+                )
+    return [record for _, record in found.values()]

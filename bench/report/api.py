@@ -1,0 +1,60 @@
+"""`report`: from records to a leaderboard."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from kshotbench.bench.records import Record, load_all
+from kshotbench.bench.report import formats
+from kshotbench.bench.report.entries import gather
+from kshotbench.bench.report.frame import tidy
+from kshotbench.bench.report.tables import Table, tables
+from kshotbench.errors import InputError, unknown
+from kshotbench.files import write_text
+
+RESULTS = Path("results/local")
+
+
+def report(*folders: str | Path) -> pd.DataFrame:
+    """The tidy table of all the records under `folders`, by default `results/local`."""
+    return Leaderboard.read([Path(folder) for folder in folders]).frame
+
+
+class Leaderboard:
+    def __init__(self, records: Sequence[Record], failures: Sequence[str] = ()) -> None:
+        self.entries = gather(records)
+        self.frame = tidy(self.entries)
+        self.failures = failures
+
+    @classmethod
+    def read(cls, folders: Sequence[Path]) -> Self:
+        folders = folders or [RESULTS]
+        records = load_all(folders)
+        if not records:
+            where = ", ".join(map(str, folders))
+            raise InputError(f"There are no records in {where}. Run `kshotbench run` to make some.")
+        return cls(records)
+
+    def render(self, form: str) -> str:
+        if form == "csv":
+            return formats.csv(self.frame)
+        writers = {"table": formats.terminal, "md": formats.markdown}
+        if form not in writers:
+            raise unknown("format", form, [*writers, "csv"])
+        every = list(tables(self.frame))
+        if self.failures:
+            rows = [[failure] for failure in self.failures]
+            every.append(Table("Missing from the tables above", ["failed cell"], rows, 1))
+        return writers[form](every)
+
+    def write(self, out: Path) -> None:
+        """The tables and figures of one run."""
+        from kshotbench.bench.report import figures  # Seaborn takes a second to import.
+
+        for form in ("md", "csv"):
+            write_text(out / f"leaderboard.{form}", self.render(form))
+        (out / "leaderboard.png").unlink(missing_ok=True)
+        if self.entries:
+            figures.leaderboard(self.frame, out / "leaderboard.png")

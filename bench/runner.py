@@ -1,0 +1,107 @@
+"""`run`: from a suite to a leaderboard."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import pandas as pd
+
+from kshotbench.bench import grid, settings
+from kshotbench.bench import suite as suites
+from kshotbench.bench.console import messages
+from kshotbench.bench.execution import Execution
+from kshotbench.bench.hardware import choose_device, usual_jobs
+from kshotbench.bench.report.api import RESULTS, Leaderboard
+from kshotbench.datasets import catalog
+from kshotbench.datasets.bank import Bank
+from kshotbench.errors import DataUnavailable, InputError, RunFailed
+
+log = logging.getLogger("kshotbench")
+
+
+def run(
+    suite: str | Path = "quick",
+    *,
+    methods: Sequence[str] | None = None,
+    tasks: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    dataset: str | Path | None = None,
+    protocol: str | None = None,
+    steps: int | None = None,
+    episodes: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    device: str | None = None,
+    jobs: int | None = None,
+    out: str | Path | None = None,
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Train and score a suite, write its leaderboard under `out`, and return it as a tidy table.
+
+    `suite` is a built-in name or a TOML file, and the other arguments override it. Bad input raises
+    `InputError` before any training. If cells fail, the rest finish and `RunFailed` is raised.
+    """
+    flags = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
+    with messages(quiet):
+        named = None if dataset is None else str(dataset)
+        options = flags | {"dataset": named, "steps": steps, "episodes": episodes}
+        board = prepare(suite, options, settings or {}, device, jobs, out).execute()
+    if board.failures:
+        raise RunFailed("\n".join(board.failures))
+    return board.frame
+
+
+@dataclass(frozen=True)
+class Run:
+    cells: list[grid.Planned]
+    jobs: int
+    out: Path
+
+    def execute(self) -> Leaderboard:
+        try:
+            self.out.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=self.out).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.out}: {error.strerror}. Choose another folder with --out."
+            ) from None
+        execution = Execution(self.out)
+        execution.run(self.cells, self.jobs)
+        board = Leaderboard(list(execution.records.values()), execution.failures)
+        board.write(self.out)
+        log.info("The leaderboard and the records are in %s", self.out)
+        return board
+
+
+def prepare(
+    name: str | Path,
+    options: Mapping[str, object],
+    changes: Mapping[str, object],
+    device: str | None,
+    jobs: int | None,
+    out: str | Path | None,
+) -> Run:
+    """Check the whole grid. `changes` are settings of the methods, or keys of the suite."""
+    given = {key: value for key, value in options.items() if value is not None} | dict(changes)
+    own = suites.Suite.model_fields.keys() - {"steps"}
+    flags = settings.nest({key: value for key, value in given.items() if key not in own})
+    written = suites.read(name)
+    suite = suites.override(written, {key: value for key, value in given.items() if key in own})
+    grid.check_names(suite, written.methods, flags)
+    if jobs is not None and jobs < 1:
+        raise InputError(f"Cannot run {jobs} jobs at a time. Give 1 or more.")
+    target = choose_device(device)
+    cells = grid.plan(suite, flags, _bank(suite.dataset), target)
+    folder = Path(out).expanduser() if out else RESULTS / Path(name).stem
+    return Run(cells, jobs or usual_jobs(cells[0].cell.compute), folder)
+
+
+def _bank(name: str | None) -> Bank:
+    if name is not None:
+        return catalog.load(name)
+    try:
+        return catalog.load("omniglot")
+    except DataUnavailable as error:
+        log.warning("%s Running on the synthetic dataset `glyphs` instead of Omniglot.", error)
+        return catalog.load("glyphs")

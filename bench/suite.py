@@ -1,0 +1,86 @@
+"""Suites: the TOML files that say what to run, and the flags that override them."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from kshotbench.errors import InputError, unknown
+
+BUILT_IN = Path(__file__).with_name("suites")
+Model = TypeVar("Model", bound=BaseModel)
+Names = Annotated[list[str], Field(min_length=1)]
+Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
+
+
+class Grid(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    methods: Names
+    tasks: Names
+    settings: dict[str, Any] = {}
+    """Settings of the methods. A list is swept. A table is for the method or task that it names."""
+
+
+class Suite(Grid):
+    dataset: str | None = None
+    """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
+    protocol: Literal["episodic", "sequential", "online"] = "episodic"
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
+    steps: NonNegativeInt | None = None
+    episodes: Episodes = 1000
+    queries: PositiveInt = 15
+    eval_seed: NonNegativeInt = 0
+    validations: PositiveInt = 5
+    validation_episodes: Episodes = 200
+    test_curve: bool = False
+    traces: bool = False
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    threads: PositiveInt = 1
+    also: list[Grid] = []
+    """Further grids, whose settings lie on top of the suite's."""
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
+def read(suite: str | Path) -> Suite:
+    """A built-in suite by its name, or a TOML file."""
+    path = built_in().get(str(suite), Path(suite))
+    if not path.is_file():
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"There is no suite file {path}. Check the path.")
+        raise unknown("suite", str(suite), built_in())
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    return validate(Suite, values, path.name)
+
+
+def override(suite: Suite, flags: Mapping[str, object]) -> Suite:
+    """Flags that name methods or tasks choose the cells, so they drop the further grids."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    if given.keys() & {"methods", "tasks"}:
+        given["also"] = []
+    return validate(Suite, suite.model_dump() | given, "Options")
+
+
+def validate(model: type[Model], values: Mapping[str, object], where: str) -> Model:
+    """Build a pydantic model, or say in one line what is wrong with `values`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"{where}: {unknown('key', key, model.model_fields)}")
+    if problem["type"] == "missing":
+        raise InputError(f"{where}: the key {key!r} is missing. Add it.")
+    subject = f"{key} = {problem['input']!r}: " if key else ""
+    raise InputError(f"{where}: {subject}{problem['msg'].removeprefix('Value error, ')}.")

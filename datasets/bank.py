@@ -1,0 +1,73 @@
+"""A bank: decoded images, grouped into classes, with the classes dealt into splits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kshotbench.files import digest
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Images [n,C,H,W] in a cache file, stored class after class."""
+
+    path: Path
+    digest: str
+    image_shape: tuple[int, int, int]
+    classes: tuple[str, ...]
+    counts: tuple[int, ...]
+
+    def read(self) -> Bytes:
+        """A private mapping of the file, so that workers on one machine share its pages."""
+        images: Bytes = np.load(self.path, mmap_mode="c")
+        return images
+
+
+@dataclass(frozen=True)
+class Bank:
+    name: str
+    pixels: Pixels
+    splits: tuple[Split, ...]
+    """The split of each class."""
+    turned: tuple[Split, ...] = ()
+    """The splits in which each quarter turn of a class counts as a further class."""
+    groups: tuple[str, ...] = ()
+    """If given, the group of each class. An episode then stays within one group."""
+    photos: bool = False
+    """Whether a mirror image shows the same class."""
+    synthetic: bool = False
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the dataset in results, wherever and however its source was stored."""
+        pixels = self.pixels
+        layout = (self.splits, self.turned, self.groups, self.photos)
+        return digest(pixels.digest, pixels.image_shape, pixels.classes, pixels.counts, layout)
+
+    def members(self, split: Split) -> list[int]:
+        return [index for index, own in enumerate(self.splits) if own == split]
+
+    def pools(self, split: Split) -> list[list[int]]:
+        """The sets of classes from one of which each episode is drawn."""
+        pools: dict[str, list[int]] = {}
+        for index in self.members(split):
+            pools.setdefault(self.groups[index] if self.groups else "", []).append(index)
+        return list(pools.values())
+
+    def turns(self, split: Split, wanted: bool = True) -> int:
+        """How many classes each stored class of the split counts as."""
+        return 4 if wanted and split in self.turned else 1
+
+    def most_ways(self, split: Split, turn: bool = True) -> int:
+        return max(map(len, self.pools(split)), default=0) * self.turns(split, turn)
+
+    def fewest_images(self, split: Split) -> int:
+        return min(self.pixels.counts[index] for index in self.members(split))

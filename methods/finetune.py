@@ -1,0 +1,76 @@
+"""Fine-tuning: pretrain on the training classes, then take gradient steps on the support set.
+
+    theta_t = theta_(t-1) - inner_lr grad L(theta_(t-1); support)
+
+Our recipe gives the encoder a cosine head (Chen et al. 2019) that starts at each class's mean
+feature, and updates the head and the encoder's last block. Batch norm keeps its pretrained
+statistics. The step size is chosen for each task on validation episodes.
+
+`paper` is the baseline of Ravi and Larochelle 2017: a random linear head, and every weight updated.
+`linear` and `cosine` train a random head on frozen features, as Chen et al. do.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from kshotbench.methods.backbone import RAVI, Backbone
+from kshotbench.methods.base import Task
+from kshotbench.methods.encoders import flatten
+from kshotbench.methods.inner import Adapted, Frozen, Head, Learner, sgd
+from kshotbench.methods.ops import class_means, unit
+from kshotbench.methods.registry import register
+
+STEP_SIZES = (0.001, 0.01, 0.1, 1.0, 10.0)
+HEAD_ONLY = {"frozen": 4, "head_start": "random", "updates": 100}
+
+
+@register(
+    "finetune",
+    variants={
+        "paper": {**RAVI, "frozen": 0, "head": "linear", "head_start": "random", "updates": 15},
+        "linear": {**HEAD_ONLY, "head": "linear", "pretraining": "linear"},
+        "cosine": HEAD_ONLY,
+    },
+)
+class Finetune(Backbone):
+    class Config(Backbone.Config):
+        updates: PositiveInt = 5
+        inner_lr: NonNegativeFloat = 0
+        """Zero means the best of STEP_SIZES on validation episodes."""
+        frozen: Frozen = 3
+        head: Head = "cosine"
+        head_start: Literal["means", "random"] = "means"
+
+    config: Config
+    trained_as = Backbone
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        self.learner = Learner(self.encoder, config.frozen, config.head, "running")
+
+    def candidates(self) -> Sequence[Mapping[str, float]]:
+        return () if self.config.inner_lr else [{"inner_lr": size} for size in STEP_SIZES]
+
+    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
+        maps = self.learner.shared(images)
+        weight = self._new_head(maps, labels)
+        start = self.learner.start(weight, torch.zeros_like(weight[..., 0]))
+        return self.learner.fit(maps, labels, start, sgd(self.config.inner_lr), self.config.updates)
+
+    def predict(self, state: Adapted, images: Tensor) -> Tensor:
+        return self.learner.predict(state, images)
+
+    def _new_head(self, maps: Tensor, labels: Tensor) -> Tensor:
+        """[B,N,F]. The random head is the same in every episode, whose labels are random."""
+        if self.config.head_start == "means":
+            top = self.encoder.blocks[self.config.frozen :](maps.flatten(0, 1))
+            features = unit(flatten(top)).unflatten(0, labels.shape)
+            return unit(class_means(features, labels, self.task.ways))
+        bound = self.encoder.size**-0.5
+        weight = torch.empty(self.task.ways, self.encoder.size)
+        weight.uniform_(-bound, bound, generator=torch.Generator().manual_seed(0))
+        return weight.to(self.classifier.weight).expand(len(labels), -1, -1)

@@ -1,0 +1,122 @@
+"""The recurrent learner of Stanford's CS330, homework 1: its only memory is its hidden state.
+
+    h_t = LSTM([f(x_t), y_t], h_(t-1))        y_t is one-hot in the support set, zero for a query
+    logits_t = W h_t
+
+The homework feeds pixels, and takes the logits from a second LSTM of N units. Our recipe has an
+encoder f, a linear readout, and starting weights that let the LSTM bind labels from the first
+step (see `_start_with_slots`). No weight is tied or frozen afterwards.
+"""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from kshotbench.methods.base import Task, Training
+from kshotbench.methods.ops import one_hot
+from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent
+from kshotbench.methods.registry import Values, register
+
+State = list[Hidden]
+
+PLAIN: Values = {"start": "plain", "hidden": 200}
+HOMEWORK: Values = {"hidden": 128, "readout": "recurrent", "augment": 0, "quarter_turns": False}
+
+
+def paper(task: Task) -> Values:
+    """The homework's network, or in the online protocol the LSTM baseline of Santoro et al."""
+    if task.protocol == "online":
+        return {**SANTORO, **PLAIN}
+    return {**SANTORO, **PLAIN, **HOMEWORK, "batch": 128, "steps": 25_000}
+
+
+@register(
+    "lstm-mann",
+    variants={
+        "paper": paper,
+        "pixels": {"encoder": "pixels", "hidden": 256, "slot_lr": 0.3, "batch": 16, "steps": 4000},
+        "feedforward": {**SANTORO, **PLAIN, "cell": "feedforward"},
+    },
+)
+class LstmMann(Recurrent[State]):
+    class Config(Training):
+        cell: CellName = "lstm"
+        hidden: PositiveInt = 512
+        depth: PositiveInt = 1
+        readout: Literal["linear", "recurrent"] = "linear"
+        start: Literal["slots", "labels", "plain"] = "slots"
+        """The starting weights: a slot a label, unit-scale label weights, or torch's own.
+
+        Slots need an LSTM and labels that come with their images. Else `labels` is used.
+        """
+        slot_lr: PositiveFloat = 0.05
+        """The learning rate of layers that start with slots, as a share of `lr`."""
+
+    config: Config
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        labels, recurrent = task.label_size, config.readout == "recurrent"
+        sizes = [config.hidden] * config.depth + [labels] * recurrent
+        self.cells = [Cell(config.cell, self.encoder.size, labels, sizes[0])]
+        self.cells += [Cell(config.cell, config.hidden, 0, size) for size in sizes[1:]]
+        self.layers = nn.ModuleList(self.cells)
+        self.readout = nn.Identity() if recurrent else nn.Linear(config.hidden, labels)
+        self.slotted: list[nn.Parameter] = []
+        if config.start == "slots" and config.cell == "lstm" and task.protocol != "online":
+            self._start_with_slots(self.cells[0])
+        elif config.start != "plain" and self.cells[0].label:
+            nn.init.normal_(self.cells[0].label.weight)
+
+    @torch.no_grad()
+    def _start_with_slots(self, cell: Cell) -> None:
+        """Deal the units into one slot a label, all with the same projection P of the features.
+
+        A label opens the input gates of its slot, which stores tanh(P f). The output gates are
+        sigmoid(2 P f), so a slot's outputs sum to the likeness of this image and the stored ones.
+        """
+        assert cell.label and cell.loop
+        ways, size, units = self.task.ways, self.encoder.size, torch.arange(cell.size)
+        slots = one_hot(units % ways, cell.input.weight, ways)
+        projection = torch.randn(cell.size, size)[units // ways] * size**-0.5
+        projection -= projection.mean(1, keepdim=True)
+        nothing = torch.zeros_like(projection)
+        cell.input.weight.copy_(torch.cat([nothing, nothing, projection, 2 * projection]))
+        cell.input.bias.copy_(torch.tensor([-6.0, 6, 0, 0]).repeat_interleave(cell.size))
+        # With several shots the gate opens only partly, so that their sum does not saturate.
+        cell.label.weight.zero_()[: cell.size] = slots * (9 if self.task.shots == 1 else 5)
+        cell.loop.weight.zero_()
+        self.slotted = list(cell.parameters())
+        if isinstance(self.readout, nn.Linear) and self.config.depth == 1:
+            self.readout.weight.copy_(slots.T * 4 * (ways / cell.size) ** 0.5)
+            self.slotted += self.readout.parameters()
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        slow = set(self.slotted)
+        rest = [parameter for parameter in self.parameters() if parameter not in slow]
+        return [
+            {"params": rest},
+            {"params": self.slotted, "lr": self.config.lr * self.config.slot_lr},
+        ]
+
+    def advance(
+        self, state: State | None, features: Tensor, labels: Tensor
+    ) -> tuple[Tensor, State]:
+        state = state or [cell.start(len(features)) for cell in self.cells]
+        last = []
+        for cell, hidden in zip(self.cells, state, strict=True):
+            outputs = []
+            for drive in cell.drive(features, labels).split(1, dim=1):
+                hidden = cell(drive, hidden)
+                outputs.append(hidden.output)
+            features = torch.cat(outputs, 1)
+            last.append(hidden)
+        return self.readout(features), last
+
+    def answer(self, state: State, features: Tensor) -> Tensor:
+        for cell, hidden in zip(self.cells, state, strict=True):
+            features = cell(cell.drive(features, None), hidden).output
+        logits: Tensor = self.readout(features)
+        return logits

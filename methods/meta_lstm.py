@@ -1,0 +1,165 @@
+"""The LSTM optimizer of Ravi and Larochelle 2017, "Optimization as a Model for Few-Shot Learning".
+
+The classifier's weights theta are the cell state of an LSTM, and the negative gradient g of the
+support loss L is its candidate. Every weight has its own state, and all share the parameters.
+
+    h_t = LSTM(pre(L_t), pre(g_t))
+    F_t = W_F [h_t, theta_(t-1), F_(t-1)] + b_F          I_t likewise
+    theta_t = sigmoid(F_t) theta_(t-1) - sigmoid(I_t) g_t
+    pre(x) = (ln|x| / 10, sign x) if |x| >= e^-10, else (-1, e^10 x)
+
+theta_0 is learned, and the outer loss is the query loss. Queries are normalised with the support
+set's statistics. The paper updates every weight, and counts g_t as a constant in the outer loss.
+Our recipe updates the last block and a head that starts at zero, and differentiates through the
+g_t that is subtracted.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from kshotbench.methods.base import Count, Method, Task, Training
+from kshotbench.methods.encoders import Encoder
+from kshotbench.methods.inner import Adapted, Frozen, Learner, Update, Weights, sgd
+from kshotbench.methods.ops import full_precision, lstm_update
+from kshotbench.methods.registry import Values, register
+from kshotbench.methods.traces import note, tracing
+
+
+def preprocess(values: Tensor) -> Tensor:
+    """[B,1,P] -> [B,2,P]"""
+    size = (values.abs().log() / 10).clamp(min=-1)
+    return torch.cat([size, (values * math.exp(10)).clamp(-1, 1)], 1)
+
+
+class Gates(NamedTuple):
+    """The optimizer's state. The P weights are on the last axis, where they vectorise best."""
+
+    output: Tensor
+    cell: Tensor
+    logits: Tensor
+    """F and I, [B,2,P]."""
+
+
+class Optimizer(nn.Module):
+    def __init__(self, hidden: int, forget_bias: float, input_bias: float) -> None:
+        super().__init__()
+        self.hidden, bound = hidden, hidden**-0.5
+        self.from_loss = _uniform(bound, 4 * hidden, 2)
+        self.lstm = _uniform(bound, 4 * hidden, 2 + hidden)
+        self.lstm_bias = _uniform(bound, 4 * hidden, 1)
+        # The first row of each is the forget gate's, and the second the input gate's.
+        self.from_output = _uniform(0.01, 2, hidden)
+        self.from_theta = _uniform(0.01, 2, 1)
+        self.from_self = _uniform(0.01, 2, 1)
+        self.bias = nn.Parameter(torch.tensor([[forget_bias], [input_bias]]))
+
+    def forward(
+        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Gates | None
+    ) -> tuple[Tensor, Gates]:
+        """theta and gradient [B,1,P], loss [B] -> the next theta and state"""
+        if state is None:
+            zeros = theta.new_zeros(len(theta), self.hidden, theta.shape[2])
+            state = Gates(zeros, zeros, zeros[:, :1])
+        each = (len(theta), -1, -1)
+        shared = self.from_loss @ preprocess(loss[:, None, None]) + self.lstm_bias
+        inputs = torch.cat([preprocess(gradient.detach()), state.output], 1)
+        output, cell = lstm_update(shared.baddbmm(self.lstm.expand(each), inputs), state.cell, 1)
+        logits = self.bias + self.from_theta * theta + self.from_self * state.logits
+        logits = logits.baddbmm(self.from_output.expand(each), output)
+        keep, step = logits.sigmoid().split(1, 1)
+        return keep * theta - step * gradient, Gates(output, cell, logits)
+
+
+def _uniform(bound: float, *shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+def paper(task: Task) -> Values:
+    classifier = {"encoder": "conv4", "filters": 32, "last_relu": True, "frozen": 0}
+    head = {"head": "linear", "head_start": "learned"}
+    inner = {"hidden": 20, "input_bias": -4.5, "second_order": False, "inner_batch": 25}
+    outer = {"lr": 1e-3, "beta2": 0.999, "schedule": "constant", "clip": 0.25, "batch": 1}
+    counts = {"updates": 12 if task.shots == 1 else 5, "train_queries": 15, "steps": 50_000}
+    return {**classifier, **head, **inner, **outer, **counts}
+
+
+@register("meta-lstm", variants={"paper": paper, "sgd": {"gates": "fixed"}})
+class MetaLstm(Method):
+    class Config(Training):
+        batch: PositiveInt = 4
+        train_queries: PositiveInt = 8
+        updates: PositiveInt = 2
+        inner_batch: Count = 0
+        """Support images in one update, taken in turn. Zero means all."""
+        hidden: PositiveInt = 2
+        frozen: Frozen = 3
+        head: Literal["linear", "normalised"] = "normalised"
+        head_start: Literal["zero", "learned"] = "zero"
+        gates: Literal["learned", "fixed"] = "learned"
+        """Fixed gates are plain SGD, with a step size of sigmoid(input_bias)."""
+        forget_bias: float = 4.5
+        input_bias: float = -1
+        second_order: bool = True
+        norm: Literal["support", "running"] = "support"
+
+    config: Config
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        self.encoder = Encoder(task, config)
+        self.learner = Learner(self.encoder, config.frozen, config.head, config.norm)
+        if config.head_start == "learned":
+            self.head = nn.Linear(self.encoder.size, task.ways)
+        if config.gates == "learned":
+            self.optimizer = Optimizer(config.hidden, config.forget_bias, config.input_bias)
+
+    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
+        config = self.config
+        if config.head_start == "learned":
+            weight, bias = (p.expand(len(images), *p.shape) for p in self.head.parameters())
+        else:
+            weight, bias = self.learner.zero_head(images, self.task.ways)
+        plain = sgd(1 / (1 + math.exp(-config.input_bias)))
+        return self.learner.fit(
+            self.learner.shared(images),
+            labels,
+            self.learner.start(weight, bias),
+            self._gated_update() if config.gates == "learned" else plain,
+            config.updates,
+            config.second_order,
+            config.inner_batch,
+        )
+
+    def predict(self, state: Adapted, images: Tensor) -> Tensor:
+        return self.learner.predict(state, images)
+
+    def _gated_update(self) -> Update:
+        """An update rule that carries the optimizer's state through one batch of episodes."""
+        state = None
+
+        def update(weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
+            nonlocal state
+            theta, gradient = (
+                torch.cat([part.reshape(len(losses), 1, -1) for part in parts], 2)
+                for parts in (weights, gradients)
+            )
+            with full_precision(theta):
+                theta, state = self.optimizer(theta, gradient, losses, state)
+            sizes = [weight[0].numel() for weight in weights]
+            if tracing():
+                _trace(state.logits[0].sigmoid().split(sizes, 1), self.learner.names())
+            parts = zip(theta.split(sizes, 2), weights, strict=True)
+            return [part.reshape(weight.shape) for part, weight in parts]
+
+        return update
+
+
+def _trace(layers: Sequence[Tensor], names: list[str]) -> None:
+    forget, input_ = torch.stack([layer.mean(1) for layer in layers], 1)
+    note("mean input gate", input_, "update", "layer", names)
+    note("mean forget gate", forget, "update", "layer", names)

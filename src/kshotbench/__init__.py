@@ -1,0 +1,35 @@
+"""A benchmark harness for few-shot meta-learners.
+
+Names are imported on first use, so that the command line and reports start without torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kshotbench.bench.report.api import report as report
+    from kshotbench.bench.runner import run as run
+    from kshotbench.errors import InputError as InputError
+    from kshotbench.errors import RunFailed as RunFailed
+    from kshotbench.methods.base import Method as Method
+    from kshotbench.methods.base import Task as Task
+    from kshotbench.methods.encoders import Encoder as Encoder
+    from kshotbench.methods.registry import register as register
+
+_HOMES = {
+    "Encoder": "methods.encoders",
+    "InputError": "errors",
+    "Method": "methods.base",
+    "RunFailed": "errors",
+    "Task": "methods.base",
+    "register": "methods.registry",
+    "report": "bench.report.api",
+    "run": "bench.runner",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kshotbench' has no attribute {name!r}")
+    return getattr(import_module(f"kshotbench.{_HOMES[name]}"), name)
