@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench leaderboard test lint
+.PHONY: bench leaderboard test lint learn2learn
 
 bench: $(VENV)/.core
 	@$(BIN)/kshotbench run $(ARGS)
@@ -20,6 +20,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# learn2learn and torchvision go in without their dependencies, which would replace torch and numpy.
+learn2learn: $(VENV)/.core
+	$(INSTALL) --no-deps learn2learn==0.2.0 --config-settings=--build-option=build_ext
+	$(INSTALL) --no-deps gym==0.26.2 gym-notices tqdm
+	$(BIN)/python -c "import torchvision" 2>/dev/null || $(INSTALL) --no-deps torchvision==0.16.2
+	$(BIN)/python -c "from kshotbench.methods.l2l import algorithms; algorithms()"
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@echo "Installing into $(VENV). The first time takes a few minutes." >&2

@@ -22,6 +22,7 @@ def option(name: str, value: str, text: str) -> Any:
 
 
 Many = list[str] | None
+Plugins = Annotated[Many, option("--plugin", "FILE.py", "A file of methods. Repeat for more.")]
 
 
 @app.command()
@@ -30,7 +31,9 @@ def run(
     methods: Annotated[Many, option("--method", "M", "A method. Repeat for more.")] = None,
     tasks: Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")] = None,
     seeds: Annotated[list[int] | None, option("--seed", "S", "A seed. Repeat for more.")] = None,
-    dataset: Annotated[str | None, option("--dataset", "NAME", "The dataset.")] = None,
+    dataset: Annotated[
+        str | None, option("--dataset", "NAME", "A name, or omniglot_resized's path.")
+    ] = None,
     protocol: Annotated[
         str | None, option("--protocol", "P", "episodic, sequential or online.")
     ] = None,
@@ -39,6 +42,7 @@ def run(
     changes: Annotated[
         Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")
     ] = None,
+    plugins: Plugins = None,
     device: Annotated[
         str | None, option("--device", "D", "cpu or cuda. Default: the best.")
     ] = None,
@@ -53,10 +57,10 @@ def run(
     from kshotbench.bench.execution import stored, title
     from kshotbench.bench.runner import prepare
 
-    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "dataset": dataset}
-    budgets = {"protocol": protocol, "steps": steps, "episodes": episodes}
+    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
+    given = {**options, "steps": steps, "episodes": episodes, **dict(map(_pair, changes or []))}
     with messages():
-        plan = prepare(suite, options | budgets, dict(map(_pair, changes or [])), device, jobs, out)
+        plan = prepare(suite, given, dataset, plugins or [], device, jobs, out)
         if dry_run:
             for cell in plan.cells:
                 print("done " if stored(cell, plan.out) else "to do", title(cell))
@@ -93,6 +97,47 @@ def report(
         write_text(out, text)
     else:
         print(text, end="")
+
+
+@app.command("list")
+def list_(plugins: Plugins = None) -> None:
+    """Show the methods, variants, settings, protocols, datasets and suites."""
+    from kshotbench.bench.console import messages
+    from kshotbench.bench.listing import listing
+    from kshotbench.methods.discovery import load_plugin
+
+    with messages():
+        for file in plugins or []:
+            load_plugin(file)
+        print(*listing(), sep="\n")
+
+
+@app.command()
+def new(name: Annotated[str, typer.Argument(help="The method's name.")]) -> None:
+    """Write NAME.py in this folder: a small method that already learns."""
+    from kshotbench.bench import scaffold
+
+    path = scaffold.new(name, Path())
+    print(path)
+    next_steps = f"kshotbench check {path}\n  kshotbench run --plugin {path} --method {path.stem}"
+    print(f"Next:\n  {next_steps} --task 5w1s", file=sys.stderr)
+
+
+@app.command()
+def check(
+    method: Annotated[str, typer.Argument(metavar="METHOD_OR_FILE", help="A name or a .py file.")],
+) -> None:
+    """Audit a method for the mistakes that inflate few-shot results."""
+    from kshotbench.bench.audit.check import check as audit
+    from kshotbench.bench.console import messages
+
+    with messages():
+        findings = audit(method)
+    for finding in findings:
+        print("FAIL" if finding.fault else "ok  ", f"{finding.method}: {finding.check}")
+        if finding.fault:
+            print(f"     {finding.fault}")
+    raise typer.Exit(1 if any(finding.fault for finding in findings) else 0)
 
 
 def main() -> None:

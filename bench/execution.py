@@ -1,7 +1,8 @@
 """Running the cells that have no record yet, then timing them with the machine to themselves."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,11 +10,12 @@ from pathlib import Path
 from kshotbench.bench import records
 from kshotbench.bench.console import bars
 from kshotbench.bench.grid import Planned
-from kshotbench.bench.jobs import score_cell, time_cell
+from kshotbench.bench.jobs import score_cell, set_up, time_cell
 from kshotbench.bench.pool import Done, Failed, Pool, Work
 from kshotbench.bench.records import Record
 from kshotbench.errors import InputError
 from kshotbench.files import write_text
+from kshotbench.methods.discovery import plugin_files
 
 log = logging.getLogger("kshotbench")
 
@@ -45,10 +47,12 @@ class Execution:
         self.records = {p.cell.key: record for p in cells if (record := stored(p, self.out))}
         missing = sorted((p for p in cells if p.cell.key not in self.records), key=_order)
         log.info("%d of %d cells to run, %d at a time.", len(missing), len(cells), jobs)
-        with Pool() as pool:
+        with Pool(_set_up(cells)) as pool:
             work = [partial(score_cell, planned, self.out) for planned in missing]
             for planned, record in self._follow(pool, "Cells", missing, work, jobs):
                 log.info("%6.2f%%  %s", record.scores.accuracy, title(planned))
+                for fault in record.audit:
+                    log.warning("%s failed the audit. %s", title(planned), fault)
             done = [(p, self.records[p.cell.key]) for p in cells if p.cell.key in self.records]
             untimed = [(planned, record) for planned, record in done if not record.speed]
             if untimed:
@@ -88,12 +92,21 @@ class Execution:
                     yield planned, event.result
 
 
+def _set_up(cells: Sequence[Planned]) -> Callable[[], None]:
+    """Classes from a notebook or a function are sent to workers whole. The rest they import."""
+    codes = {planned.experiment.cls: planned.cell.code for planned in cells}
+    places = {f"{cls.__module__}:{cls.__qualname__}": code for cls, code in codes.items()}
+    imported = {k: v for k, v in places.items() if not re.search("^__main__:|<locals>", k)}
+    return partial(set_up, plugin_files(codes), imported)
+
+
 def _order(planned: Planned) -> tuple[bool, int]:
     """What needs no training first, for an early result. Then the longest, to end together."""
     settings, task = planned.experiment.config.model_dump(), planned.cell.task
     if not planned.weights:
         return False, 0
-    images = task.length or task.ways * (task.shots + settings["train_queries"])
+    ways = settings.get("train_ways") or task.ways
+    images = task.length or ways * (task.shots + settings["train_queries"])
     if planned.experiment.cls.has("classify"):
         images = 2
     return True, -settings["steps"] * settings["batch"] * images

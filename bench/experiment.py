@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import torch
 
@@ -26,7 +27,7 @@ _renderer = lru_cache(maxsize=1)(Renderer)
 
 def task_of(bank: Bank, protocol: str, shape: Shape, turn: bool = True) -> Task:
     classes = len(bank.members("train")) * bank.turns("train", turn)
-    fields = shape.model_dump() | {"protocol": protocol, "train_classes": classes}
+    fields: dict[str, Any] = {**shape.model_dump(), "protocol": protocol, "train_classes": classes}
     return Task(image_shape=bank.pixels.image_shape, **fields)
 
 
@@ -69,12 +70,14 @@ class Experiment:
             torch.use_deterministic_algorithms(True, warn_only=True)
         torch.manual_seed(self.cell.seed)
         model = self.cls(self.task, self.config).to(self.device)
-        model.task, model.config = self.task, self.config
         return model
 
     def trainer(self, model: Method) -> Trainer:
         config = model.config
-        task = replace(self.task, ways=getattr(config, "train_ways", 0) or self.task.ways)
+        most = self.bank.most_ways("train", config.quarter_turns)
+        task = replace(
+            self.task, ways=min(getattr(config, "train_ways", 0), most) or self.task.ways
+        )
         kind = Flat if self.cls.has("classify") else PROTOCOLS[task.protocol]
         feed = self._feed(kind, task, "train", config.train_queries, config.quarter_turns)
         return Trainer(model, replace(feed, augment=config.augment), self.cell.seed)

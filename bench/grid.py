@@ -1,8 +1,10 @@
 """From a suite to its cells, all checked before any of them runs."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import torch
 
@@ -11,15 +13,14 @@ from kshotbench.bench.experiment import Experiment, is_trained, task_of
 from kshotbench.bench.fingerprint import fingerprint
 from kshotbench.bench.hardware import choose_compute
 from kshotbench.bench.records import Cell, Dataset, Test, Validation
-from kshotbench.bench.suite import Grid, Suite, validate
+from kshotbench.bench.suite import Suite, validate
 from kshotbench.bench.tasks import Shape
-from kshotbench.datasets.bank import SPLITS, Bank
+from kshotbench.datasets.bank import Bank
 from kshotbench.errors import InputError
 from kshotbench.files import digest
-from kshotbench.methods.base import Settings
-from kshotbench.methods.registry import Entry, lookup
-
-SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+from kshotbench.methods.base import LETTERS, Settings, Training
+from kshotbench.methods.discovery import entries, lookup
+from kshotbench.methods.registry import Entry
 
 
 @dataclass(frozen=True)
@@ -38,25 +39,26 @@ class Planned:
 def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
     """All that can be checked without the data. `listed` are the methods before any override."""
     everyone = []
-    for grid in (suite, *suite.also):
-        methods = [lookup(name) for name in grid.methods]
+    for names, tasks, own in suite.grids():
+        methods = [lookup(name) for name in names]
         everyone += methods
-        for name in grid.tasks:
-            Shape.parse(name)
-        if grid is not suite:
-            settings.check(grid.settings, methods)
+        for method, shape in product(methods, _shapes(tasks, suite.protocol)):
+            _check_protocol(method, shape, suite.protocol)
+        settings.check(own, methods)
     if suite.settings:
-        settings.check(suite.settings, [*everyone, *(lookup(name) for name in listed)])
+        settings.check(
+            suite.settings, [*everyone, *(e for e in entries().values() if e.name in listed)]
+        )
     settings.check(flags, everyone)
 
 
 def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) -> list[Planned]:
     compute = choose_compute(device, suite.precision, suite.threads)
-    code = cache(fingerprint)
+    code: Callable[[type], str] = cache(fingerprint)
     cells: dict[str, Planned] = {}
     for method, shape, values in _combinations(suite, flags):
         defaults = method.defaults(task_of(bank, suite.protocol, shape))
-        config = validate(method.cls.Config, defaults | values, method.name)
+        config = validate(method.cls.Config, {**defaults, **values}, method.name)
         _check_fits(bank, shape, config)
         resolved = config.model_dump(mode="json")
         usual = method.cls.Config(**defaults).model_dump(mode="json")
@@ -89,17 +91,19 @@ def _combinations(
     suite: Suite, flags: settings.Layer
 ) -> Iterator[tuple[Entry, Shape, Mapping[str, object]]]:
     budget = {} if suite.steps is None else {"steps": suite.steps}
-    grid: Grid
-    for grid in (suite, *suite.also):
-        layers = [budget, suite.settings, grid.settings, flags]
-        for shape in map(Shape.parse, grid.tasks):
-            for method in map(lookup, grid.methods):
-                for values in settings.expand(layers, method, shape):
-                    yield method, shape, values
+    for names, tasks, own in suite.grids():
+        for shape, method in product(_shapes(tasks, suite.protocol), map(lookup, names)):
+            for values in settings.expand([budget, suite.settings, own, flags], method, shape):
+                yield method, shape, values
+
+
+def _shapes(tasks: list[str], protocol: str) -> list[Shape]:
+    return [s.online() if protocol == "online" else s for s in map(Shape.parse, tasks)]
 
 
 def _test(suite: Suite, bank: Bank, shape: Shape) -> Test:
     queries = min(suite.queries, bank.fewest_images("test") - shape.shots)
+    queries = queries if suite.protocol == "episodic" else 1
     return Test(episodes=suite.episodes, queries=queries, seed=suite.eval_seed, traces=suite.traces)
 
 
@@ -111,20 +115,24 @@ def _weights_name(source: Experiment, code: str) -> str:
 
 
 def _check_fits(bank: Bank, shape: Shape, config: Settings) -> None:
-    for split in reversed(SPLITS):
-        ways, turn = shape.ways, True
-        if split == "train":
-            ways = getattr(config, "train_ways", 0) or ways
-            turn = getattr(config, "quarter_turns", True)
-        where = f"the {SPLIT_NAMES[split]} split of {bank.name}"
-        classes, images = bank.most_ways(split, turn), bank.fewest_images(split)
-        if ways > classes:
-            raise InputError(
-                f"{shape} needs {ways} classes in an episode, but {where} allows {classes}. "
-                "Use fewer ways."
-            )
-        if shape.shots >= images:
-            raise InputError(
-                f"{shape} needs {shape.shots + 1} images of each class, a query included, but a "
-                f"class in {where} has {images}. Use at most {images - 1} shots."
-            )
+    images = math.ceil(shape.length / shape.ways) or shape.shots + 1
+    try:
+        bank.require("test", shape.ways, images)
+        if isinstance(config, Training):
+            bank.require("val", shape.ways, images)
+            bank.require("train", shape.ways, images, config.quarter_turns)
+    except InputError as error:
+        raise InputError(f"{shape}: {error}") from None
+
+
+def _check_protocol(method: Entry, shape: Shape, protocol: str) -> None:
+    if protocol != "episodic" and not method.cls.has("step"):
+        able = [name for name, entry in entries().items() if entry.cls.has("step")]
+        raise InputError(
+            f"{method.name} has no `step`, so it cannot run the {protocol} protocol. "
+            f"Choose with --method from: {', '.join(name for name in able if ':' not in name)}."
+        )
+    if shape.length and protocol != "online":
+        raise InputError(f"{shape} is an online task. Add --protocol online, or write it as 5w1s.")
+    if shape.strings and shape.ways > LETTERS**LETTERS:
+        raise InputError(f"{shape}: there are only {LETTERS**LETTERS} strings. Use fewer ways.")

@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Generic, Self, TypeVar
 
@@ -42,12 +43,13 @@ class Failed:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, setup: Callable[[], None]) -> None:
         context = get_context("loky")  # Unlike multiprocessing, it does not run __main__ again.
         self.pipe, other = context.Pipe()
         self.process = context.Process(target=_serve, args=(other,), env=ENVIRONMENT, daemon=True)
         self.process.start()
         other.close()
+        self.pipe.send_bytes(cloudpickle.dumps(setup))
 
     def stop(self) -> None:
         self.process.terminate()
@@ -56,9 +58,13 @@ class Worker:
 
 
 class Pool:
-    """Workers start when they are first needed, and stay warm until the pool is closed."""
+    """Workers start when they are first needed, and stay warm until the pool is closed.
 
-    def __init__(self) -> None:
+    Each runs `setup` before its first work.
+    """
+
+    def __init__(self, setup: Callable[[], None]) -> None:
+        self.setup = setup
         self.workers: list[Worker] = []
 
     def __enter__(self) -> Self:
@@ -85,18 +91,25 @@ class Pool:
                     break
                 waiting.remove(index)
                 worker = next((w for w in self.workers if w not in busy), None) or self._hire()
-                worker.pipe.send_bytes(cloudpickle.dumps(work[index]))
+                try:
+                    payload = cloudpickle.dumps(work[index])
+                except Exception as error:
+                    ended.add(index)
+                    yield index, _failure(error)
+                    continue
+                worker.pipe.send_bytes(payload)
                 busy[worker] = index
                 yield index, Progress(0)
-            ready = wait([worker.pipe for worker in busy])
+            ready = wait([worker.pipe for worker in busy]) if busy else []
             for worker in [worker for worker in busy if worker.pipe in ready]:
-                index, event = busy[worker], self._receive(worker)
+                index = busy[worker]
+                event: Progress | Done[Result] | Failed = self._receive(worker)
                 if not isinstance(event, Progress):
                     ended.add(busy.pop(worker))
                 yield index, event
 
     def _hire(self) -> Worker:
-        self.workers.append(Worker())
+        self.workers.append(Worker(self.setup))
         return self.workers[-1]
 
     def _receive(self, worker: Worker) -> Progress | Done[Result] | Failed:
@@ -113,18 +126,28 @@ class Pool:
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers itself.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a method prints is not data.
+
+    def perform(work: bytes) -> object:
+        return cloudpickle.loads(work)(lambda share: pipe.send(Progress(share)))
+
     try:
+        ready = _attempt(lambda: cloudpickle.loads(pipe.recv_bytes())())
         while True:
-            pipe.send(_attempt(pipe.recv_bytes(), pipe))
+            work = partial(perform, pipe.recv_bytes())
+            pipe.send(ready if isinstance(ready, Failed) else _attempt(work))
     except (EOFError, ConnectionError):
         return  # The parent is gone.
 
 
-def _attempt(work: bytes, pipe: Connection) -> Done[object] | Failed:
+def _attempt(work: Callable[[], object]) -> Done[object] | Failed:
     try:
-        return Done(cloudpickle.loads(work)(lambda share: pipe.send(Progress(share))))
+        return Done(work())
     except Exception as error:
-        first_line = str(error).partition("\n")[0]
-        return Failed(f"{type(error).__name__}: {first_line}", traceback.format_exc())
+        return _failure(error)
     finally:
         sys.stdout.flush()
+
+
+def _failure(error: Exception) -> Failed:
+    first_line = str(error).partition("\n")[0]
+    return Failed(f"{type(error).__name__}: {first_line}", traceback.format_exc())

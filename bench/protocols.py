@@ -75,6 +75,7 @@ class Episodic(Feed):
         examples, questions = self._images(support, keys), self._images(query, keys)
         with self._autocast():
             logits = model.predict(model.adapt(examples, self._labels(support)), questions)
+        _expect("predict", logits, (*query.labels.shape, self.task.ways), "[B,Q,N]")
         return Answers(logits[:, :, None], self._labels(query)[..., None], (support, query))
 
 
@@ -126,6 +127,7 @@ def step_through(model: Method, images: Tensor, labels: Tensor) -> Tensor:
     state, outputs = None, []
     for image, label in zip(images.unbind(1), labels.unbind(1), strict=True):
         logits, state = model.step(state, image.clone(), label.clone())
+        _expect("step", logits, label.shape, "[B,L]")
         outputs.append(logits)
     return torch.stack(outputs, 1)
 
@@ -138,7 +140,14 @@ class Flat(Feed):
         images = self._images(draw, keys)[:, 0]
         with self._autocast():
             logits = model.classify(images)
+        _expect("classify", logits, (len(images), self.sampler.classes), "[B,task.train_classes]")
         return Answers(logits[:, None, None], self._labels(draw)[..., None], (draw,))
+
+
+def _expect(function: str, logits: Tensor, shape: tuple[int, ...], names: str) -> None:
+    found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if found != list(shape):
+        raise ValueError(f"{function} must return logits {names} = {list(shape)}, not {found}.")
 
 
 PROTOCOLS: dict[str, type[Feed]] = {

@@ -114,12 +114,12 @@ class Speed(Stored):
 
 
 class Trace(Stored):
-    """A matrix of values in [0, 1] from inside a method, in the first test episode."""
+    """A matrix of values from inside a method, in the first test episode."""
 
     title: str
     x: str
     y: str
-    values: list[list[float]]
+    columns: list[list[float]]
     row_names: list[str] = []
 
 

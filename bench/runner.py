@@ -16,7 +16,9 @@ from kshotbench.bench.hardware import choose_device, usual_jobs
 from kshotbench.bench.report.api import RESULTS, Leaderboard
 from kshotbench.datasets import catalog
 from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.pairs import from_pairs
 from kshotbench.errors import DataUnavailable, InputError, RunFailed
+from kshotbench.methods.discovery import load_plugin
 
 log = logging.getLogger("kshotbench")
 
@@ -27,11 +29,12 @@ def run(
     methods: Sequence[str] | None = None,
     tasks: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
-    dataset: str | Path | None = None,
+    dataset: object = None,
     protocol: str | None = None,
     steps: int | None = None,
     episodes: int | None = None,
     settings: Mapping[str, object] | None = None,
+    plugins: Sequence[str | Path] = (),
     device: str | None = None,
     jobs: int | None = None,
     out: str | Path | None = None,
@@ -39,14 +42,16 @@ def run(
 ) -> pd.DataFrame:
     """Train and score a suite, write its leaderboard under `out`, and return it as a tidy table.
 
-    `suite` is a built-in name or a TOML file, and the other arguments override it. Bad input raises
-    `InputError` before any training. If cells fail, the rest finish and `RunFailed` is raised.
+    `suite` is a built-in name or a TOML file, and the other arguments override it. `dataset` is a
+    name, a path, a torch dataset of (image, label) pairs, or the result of `from_pairs`. Bad input
+    raises `InputError` before any training. If cells fail, the rest finish, and then `RunFailed`
+    is raised.
     """
-    flags = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
+    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
+    budgets = {"steps": steps, "episodes": episodes}
     with messages(quiet):
-        named = None if dataset is None else str(dataset)
-        options = flags | {"dataset": named, "steps": steps, "episodes": episodes}
-        board = prepare(suite, options, settings or {}, device, jobs, out).execute()
+        given = {**options, **budgets, **(settings or {})}
+        board = prepare(suite, given, dataset, plugins, device, jobs, out).execute()
     if board.failures:
         raise RunFailed("\n".join(board.failures))
     return board.frame
@@ -77,29 +82,35 @@ class Run:
 def prepare(
     name: str | Path,
     options: Mapping[str, object],
-    changes: Mapping[str, object],
+    dataset: object,
+    plugins: Sequence[str | Path],
     device: str | None,
     jobs: int | None,
     out: str | Path | None,
 ) -> Run:
-    """Check the whole grid. `changes` are settings of the methods, or keys of the suite."""
-    given = {key: value for key, value in options.items() if value is not None} | dict(changes)
+    """Check the whole grid. `options` are keys of the suite, or else settings of the methods."""
+    given = {key: value for key, value in options.items() if value is not None}
     own = suites.Suite.model_fields.keys() - {"steps"}
     flags = settings.nest({key: value for key, value in given.items() if key not in own})
     written = suites.read(name)
+    added = [method for file in plugins for method in load_plugin(file) if ":" not in method]
     suite = suites.override(written, {key: value for key, value in given.items() if key in own})
+    if "methods" not in given and str(name) in suites.built_in():
+        suite = suite.model_copy(update={"methods": [*suite.methods, *added]})
     grid.check_names(suite, written.methods, flags)
     if jobs is not None and jobs < 1:
         raise InputError(f"Cannot run {jobs} jobs at a time. Give 1 or more.")
     target = choose_device(device)
-    cells = grid.plan(suite, flags, _bank(suite.dataset), target)
+    cells = grid.plan(suite, flags, _bank(suite.dataset if dataset is None else dataset), target)
     folder = Path(out).expanduser() if out else RESULTS / Path(name).stem
     return Run(cells, jobs or usual_jobs(cells[0].cell.compute), folder)
 
 
-def _bank(name: str | None) -> Bank:
-    if name is not None:
-        return catalog.load(name)
+def _bank(dataset: object) -> Bank:
+    if isinstance(dataset, str | Path):
+        return catalog.load(str(dataset))
+    if dataset is not None:
+        return dataset if isinstance(dataset, Bank) else from_pairs(dataset)
     try:
         return catalog.load("omniglot")
     except DataUnavailable as error:

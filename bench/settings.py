@@ -7,7 +7,8 @@ from typing import Any
 from kshotbench.bench.tasks import NAME, Shape
 from kshotbench.errors import InputError, unknown
 from kshotbench.methods.base import Training
-from kshotbench.methods.registry import Entry, lookup
+from kshotbench.methods.discovery import lookup
+from kshotbench.methods.registry import Entry
 
 Layer = Mapping[str, Any]
 """Settings by name. A nested table holds those for the method or the task that it names."""
@@ -44,7 +45,7 @@ def expand(layers: Sequence[Layer], method: Entry, task: Shape) -> Iterator[dict
 
     A later layer wins. Within one, a method's table beats a task's, and both together beat either.
     """
-    merged = {}
+    merged: dict[str, object] = {}
     for layer in layers:
         found = sorted(_applying(layer, method.name, task, 0), key=lambda item: item[0])
         merged |= {key: value for _, key, value in found if key in method.cls.Config.model_fields}

@@ -16,15 +16,19 @@ Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
 
 
 class Grid(BaseModel):
+    """A further grid of cells. Methods and tasks that it leaves out are the suite's."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    methods: Names
-    tasks: Names
+    methods: Names | None = None
+    tasks: Names | None = None
     settings: dict[str, Any] = {}
     """Settings of the methods. A list is swept. A table is for the method or task that it names."""
 
 
 class Suite(Grid):
+    methods: Names
+    tasks: Names
     dataset: str | None = None
     """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
     protocol: Literal["episodic", "sequential", "online"] = "episodic"
@@ -41,6 +45,11 @@ class Suite(Grid):
     threads: PositiveInt = 1
     also: list[Grid] = []
     """Further grids, whose settings lie on top of the suite's."""
+
+    def grids(self) -> list[tuple[list[str], list[str], dict[str, Any]]]:
+        """The methods, tasks and own settings of the main grid and of each further one."""
+        grids = (Grid(), *self.also)
+        return [(g.methods or self.methods, g.tasks or self.tasks, g.settings) for g in grids]
 
 
 def built_in() -> dict[str, Path]:
@@ -79,7 +88,8 @@ def validate(model: type[Model], values: Mapping[str, object], where: str) -> Mo
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        raise InputError(f"{where}: {unknown('key', key, model.model_fields)}")
+        fields = (Grid if len(problem["loc"]) > 1 else model).model_fields
+        raise InputError(f"{where}: {unknown('key', str(problem['loc'][-1]), fields)}")
     if problem["type"] == "missing":
         raise InputError(f"{where}: the key {key!r} is missing. Add it.")
     subject = f"{key} = {problem['input']!r}: " if key else ""

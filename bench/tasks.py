@@ -28,6 +28,10 @@ class Shape(BaseModel):
             raise InputError(f"The task {name} is empty. Give it at least 2 ways and 1 shot.")
         return cls(ways=ways, shots=shots, length=length, strings=bool(match[4]))
 
+    def online(self) -> "Shape":
+        """Online episodes have no shots. Unless a length is given, it is ten steps a class."""
+        return self if self.length else Shape(ways=self.ways, length=10 * self.ways)
+
     def __str__(self) -> str:
         if self.length:
             return f"{self.ways}w{self.length}t" + ":strings" * self.strings

@@ -8,10 +8,12 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from kshotbench.errors import InputError
 from kshotbench.files import digest
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 Bytes = NDArray[np.uint8]
 
 
@@ -71,3 +73,16 @@ class Bank:
 
     def fewest_images(self, split: Split) -> int:
         return min(self.pixels.counts[index] for index in self.members(split))
+
+    def require(self, split: Split, ways: int, images: int, turn: bool = True) -> None:
+        """Refuse episodes of `ways` classes and `images` of each, if the split cannot give them."""
+        where = f"the {SPLIT_NAMES[split]} split of {self.name}"
+        if ways > (classes := self.most_ways(split, turn)):
+            raise InputError(
+                f"An episode needs {ways} classes, but {where} allows {classes}. Use fewer ways."
+            )
+        if images > (fewest := self.fewest_images(split)):
+            raise InputError(
+                f"An episode needs {images} images of each class, queries included, but a class "
+                f"in {where} has {fewest}. Use fewer shots or steps."
+            )

@@ -25,8 +25,7 @@ def fold(keys: Keys, values: ArrayLike) -> Keys:
     mixed = keys + (np.asarray(values).astype(np.uint64) + np.uint64(1)) * 0x9E3779B97F4A7C15
     mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
     mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
-    folded: Keys = mixed ^ (mixed >> 31)
-    return folded
+    return (mixed ^ (mixed >> 31)).astype(np.uint64, copy=False)
 
 
 def spread(keys: Keys, count: int) -> Keys:

@@ -106,7 +106,9 @@ def _decode(sources: Sequence[Path], size: int, resampling: Resampling) -> Pixel
 def _check_whole(drawings: dict[str, list[Bytes]], where: str) -> None:
     remedy = "Replace it with a whole copy of Omniglot."
     if len(drawings) != CHARACTERS:
-        raise InputError(f"Found {len(drawings)} characters in {where}, not {CHARACTERS}. {remedy}")
+        raise InputError(
+            f"Found {len(drawings)} of Omniglot's {CHARACTERS} characters in {where}. {remedy}"
+        )
     for name, images in drawings.items():
         if len(images) != DRAWINGS:
             raise InputError(

@@ -2,14 +2,16 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 from PIL import Image
 
+from kshotbench.datasets.bank import Bytes
 from kshotbench.errors import InputError
 
 
@@ -26,7 +28,8 @@ def find(*names: str, inside: tuple[str, ...]) -> Path | None:
 
 
 def _files(folder: Path) -> Iterator[str]:
-    for parent, _, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not _hidden(name)]
         yield from (f"{parent}{os.sep}{name}" for name in names)
 
 
@@ -42,12 +45,15 @@ class Tree:
 
     def __init__(self, path: Path, archive: ZipFile | None) -> None:
         self.path, self.archive = path, archive
-        if archive:
-            names = [name for name in archive.namelist() if not name.endswith("/")]
+
+    @property
+    def names(self) -> list[str]:
+        if self.archive:
+            names = [name for name in self.archive.namelist() if not name.endswith("/")]
         else:
-            start = len(str(path)) + 1
-            names = [file[start:].replace(os.sep, "/") for file in _files(path)]
-        self.names = sorted(name for name in names if not _hidden(name))
+            start = len(str(self.path)) + 1
+            names = [file[start:].replace(os.sep, "/") for file in _files(self.path)]
+        return sorted(name for name in names if not _hidden(name))
 
     def image(self, name: str) -> Image.Image:
         try:
@@ -56,9 +62,20 @@ class Tree:
             image.load()
         except (OSError, SyntaxError, BadZipFile, zlib.error):
             raise InputError(
-                f"{name} in {self.path} is not a readable image. Replace it with a good copy."
+                f"{name} in {self.path} is missing or unreadable. Replace it with a good copy."
             ) from None
         return image
+
+    def photos(self, names: Sequence[str], size: int) -> Bytes:
+        """[n,3,size,size]"""
+        images = (self.image(name).convert("RGB") for name in names)
+        resized = [image.resize((size, size), Image.Resampling.LANCZOS) for image in images]
+        return np.stack([np.asarray(image) for image in resized]).transpose(0, 3, 1, 2)
+
+
+def by_content(images: Bytes) -> Bytes:
+    """In an order that does not depend on how the source named or packed them."""
+    return images[sorted(range(len(images)), key=lambda index: images[index].tobytes())]
 
 
 def _hidden(name: str) -> bool:

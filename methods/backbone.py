@@ -9,7 +9,6 @@ from kshotbench.methods.base import Method, Task, Training
 from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.ops import class_means, cosine, unit
 
-
 RAVI = {"encoder": "conv4", "last_relu": True, "pretraining": "linear", "lr": 3e-3, "batch": 128}
 """What both baselines of Ravi and Larochelle 2017 pretrain."""
 

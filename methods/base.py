@@ -116,9 +116,20 @@ class Method(nn.Module):
         """The optimiser's groups. A group's own `lr` follows the same schedule as the rest."""
         return [{"params": list(self.parameters())}]
 
+    def slower(self, some: Sequence[nn.Parameter], share: float) -> list[dict[str, Any]]:
+        """Groups in which `some` learn at a share of `lr`."""
+        apart = set(some)
+        rest = [parameter for parameter in self.parameters() if parameter not in apart]
+        return [{"params": rest}, {"params": list(some), "lr": self.config.lr * share}]
+
     def parameter_count(self) -> int:
         """The size that tables show."""
-        return sum(parameter.numel() for parameter in self.parameters())
+        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+
+    @classmethod
+    def unavailable(cls) -> str:
+        """Why the method cannot run on this machine, and the remedy. Empty if it can."""
+        return ""
 
     @classmethod
     def has(cls, name: Literal["step", "sequence", "classify"]) -> bool:

@@ -57,7 +57,7 @@ class Encoder(nn.Module):
         maps = images.flatten(0, -4)
         for block in list(self.blocks)[:depth]:
             maps = block(maps)
-        return maps.unflatten(0, images.shape[:-3])
+        return torch.unflatten(maps, 0, images.shape[:-3])
 
     def forward(self, images: Tensor) -> Tensor:
         return flatten(self.maps(images))

@@ -50,7 +50,7 @@ class Finetune(Backbone):
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.learner = Learner(self.encoder, config.frozen, config.head, "running")
+        self.learner = Learner(self.encoder, config.frozen, config.head, "fixed")
 
     def candidates(self) -> Sequence[Mapping[str, float]]:
         return () if self.config.inner_lr else [{"inner_lr": size} for size in STEP_SIZES]

@@ -26,7 +26,7 @@ Update = Callable[[Weights, Weights, Tensor], Weights]
 Frozen = Annotated[int, Field(ge=0, le=4)]
 """How many of the encoder's first blocks the inner loop leaves alone."""
 Head = Literal["linear", "normalised", "cosine"]
-Norm = Literal["support", "running", "query"]
+Norm = Literal["support", "fixed", "query"]
 
 SCALE = 10
 """What a cosine is multiplied by to make a logit."""
@@ -40,8 +40,9 @@ class Adapted(NamedTuple):
 class Learner:
     """`head`: W f + b, the same on f of a fixed length, or SCALE cos(W, f).
 
-    `norm` says whose statistics the adapted blocks normalise queries with. The first `frozen`
-    blocks are shared by all episodes, so they run once for each image.
+    `norm` says which statistics the adapted blocks normalise queries with: the support set's, the
+    queries' own, or fixed ones (those of a pretraining, or else mean 0 and variance 1). The first
+    `frozen` blocks are shared by all episodes, so they run once for each image.
     """
 
     def __init__(self, encoder: Encoder, frozen: int, head: Head, norm: Norm) -> None:
@@ -58,11 +59,6 @@ class Learner:
         numbers = range(self.frozen + 1, len(self.encoder.blocks) + 1)
         own = [f"block {n} {part}" for n in numbers for part in ("kernel", "scale", "shift")]
         return [*own, "head weight", "head bias"]
-
-    def zero_head(self, like: Tensor, ways: int) -> tuple[Tensor, Tensor]:
-        """A head that favours no label, for each of the len(like) episodes."""
-        weight = like.new_zeros(len(like), ways, self.encoder.size, requires_grad=True)
-        return weight, like.new_zeros(len(like), ways, requires_grad=True)
 
     def fit(
         self,
@@ -85,17 +81,19 @@ class Learner:
         for index in range(updates):
             inputs, targets = parts[index % len(parts)]
             with torch.enable_grad():
-                leaves = weights
-                if not second_order:
-                    inputs, leaves = inputs.detach(), [w.detach().requires_grad_() for w in weights]
-                logits = self._logits(leaves, self._features(leaves, inputs, self._running(maps)))
+                inputs = inputs if second_order else inputs.detach()
+                leaves = [
+                    w if second_order and w.requires_grad else w.detach().requires_grad_()
+                    for w in weights
+                ]
+                logits = self._logits(leaves, self._features(leaves, inputs, self._fixed(maps)))
                 losses = cross_entropy(logits.mT, targets, reduction="none").mean(1)
                 gradients = torch.autograd.grad(
                     losses.sum(), leaves, create_graph=second_order, materialize_grads=True
                 )
             weights = update(weights, list(gradients), losses.detach())
         if self.norm != "support":
-            return Adapted(weights, self._running(maps))
+            return Adapted(weights, self._fixed(maps))
         statistics: Statistics = []
         self._features(weights, maps, None, record=statistics)
         return Adapted(weights, statistics)
@@ -107,8 +105,8 @@ class Learner:
         features = self._features(state.weights, self.shared(images), state.statistics)
         return self._logits(state.weights, features)
 
-    def _running(self, maps: Tensor) -> Statistics | None:
-        if self.norm != "running":
+    def _fixed(self, maps: Tensor) -> Statistics | None:
+        if self.norm != "fixed":
             return None
         pairs = [[b.norm.get_buffer(f"running_{k}") for k in ("mean", "var")] for b in self.blocks]
         return [(mean.repeat(len(maps)), var.repeat(len(maps))) for mean, var in pairs]

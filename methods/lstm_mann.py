@@ -36,7 +36,7 @@ def paper(task: Task) -> Values:
     "lstm-mann",
     variants={
         "paper": paper,
-        "pixels": {"encoder": "pixels", "hidden": 256, "slot_lr": 0.3, "batch": 16, "steps": 4000},
+        "pixels": {"encoder": "pixels", "hidden": 256, "lr": 1e-3, "batch": 16, "steps": 4000},
         "feedforward": {**SANTORO, **PLAIN, "cell": "feedforward"},
     },
 )
@@ -52,7 +52,7 @@ class LstmMann(Recurrent[State]):
         Slots need an LSTM and labels that come with their images. Else `labels` is used.
         """
         slot_lr: PositiveFloat = 0.05
-        """The learning rate of layers that start with slots, as a share of `lr`."""
+        """The learning rate of layers that start with slots on an encoder, as a share of `lr`."""
 
     config: Config
 
@@ -94,24 +94,16 @@ class LstmMann(Recurrent[State]):
             self.slotted += self.readout.parameters()
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        slow = set(self.slotted)
-        rest = [parameter for parameter in self.parameters() if parameter not in slow]
-        return [
-            {"params": rest},
-            {"params": self.slotted, "lr": self.config.lr * self.config.slot_lr},
-        ]
+        if not self.slotted or self.config.encoder == "pixels":
+            return super().parameter_groups()
+        return self.slower(self.slotted, self.config.slot_lr)
 
     def advance(
         self, state: State | None, features: Tensor, labels: Tensor
     ) -> tuple[Tensor, State]:
-        state = state or [cell.start(len(features)) for cell in self.cells]
         last = []
-        for cell, hidden in zip(self.cells, state, strict=True):
-            outputs = []
-            for drive in cell.drive(features, labels).split(1, dim=1):
-                hidden = cell(drive, hidden)
-                outputs.append(hidden.output)
-            features = torch.cat(outputs, 1)
+        for index, cell in enumerate(self.cells):
+            features, hidden = cell.scan(features, labels, state[index] if state else None)
             last.append(hidden)
         return self.readout(features), last
 

@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 
 def by_content(rows: Tensor, keys: Tensor, strength: Tensor) -> Tensor:
     """softmax_i(strength cos(key, rows[i])): keys [B,Q,H,W] -> weights [B,Q,H,R]"""
-    likeness = cosine(keys.flatten(1, 2), rows).unflatten(1, keys.shape[1:3])
+    likeness = cosine(keys.flatten(1, 2), rows).view(*keys.shape[:3], -1)
     return (strength * likeness).softmax(-1)
 
 
@@ -132,7 +132,7 @@ def _focus(rows: Tensor, previous: Tensor, keys: Tensor, controls: Tensor) -> Te
     gated = torch.lerp(previous, by_content(rows, keys, key_strength(strength)), gate.sigmoid())
     back, stay, on = shifts.softmax(-1).split(1, -1)
     shifted = back * gated.roll(-1, -1) + stay * gated + on * gated.roll(1, -1)
-    return ((1 + softplus(power)) * (shifted + 1e-16).log()).softmax(-1)
+    return torch.softmax((1 + softplus(power)) * (shifted + 1e-16).log(), -1)
 
 
 def key_strength(control: Tensor) -> Tensor:

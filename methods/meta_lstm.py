@@ -8,10 +8,10 @@ support loss L is its candidate. Every weight has its own state, and all share t
     theta_t = sigmoid(F_t) theta_(t-1) - sigmoid(I_t) g_t
     pre(x) = (ln|x| / 10, sign x) if |x| >= e^-10, else (-1, e^10 x)
 
-theta_0 is learned, and the outer loss is the query loss. Queries are normalised with the support
-set's statistics. The paper updates every weight, and counts g_t as a constant in the outer loss.
-Our recipe updates the last block and a head that starts at zero, and differentiates through the
-g_t that is subtracted.
+theta_0 is learned, and the outer loss is the query loss. The paper updates every weight, normalises
+queries with the support set's statistics, and counts g_t as a constant in the outer loss. Our
+recipe updates the last block, whose statistics are fixed, and a head that starts at zero, and it
+differentiates through the g_t that is subtracted.
 """
 
 import math
@@ -22,9 +22,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Count, Method, Task, Training
-from kshotbench.methods.encoders import Encoder
-from kshotbench.methods.inner import Adapted, Frozen, Learner, Update, Weights, sgd
+from kshotbench.methods.base import Task
+from kshotbench.methods.inner import Frozen, Norm, Update, Weights, sgd
+from kshotbench.methods.learned_start import LearnedStart
 from kshotbench.methods.ops import full_precision, lstm_update
 from kshotbench.methods.registry import Values, register
 from kshotbench.methods.traces import note, tracing
@@ -81,7 +81,7 @@ def _uniform(bound: float, *shape: int) -> nn.Parameter:
 
 def paper(task: Task) -> Values:
     classifier = {"encoder": "conv4", "filters": 32, "last_relu": True, "frozen": 0}
-    head = {"head": "linear", "head_start": "learned"}
+    head = {"head": "linear", "head_start": "learned", "norm": "support"}
     inner = {"hidden": 20, "input_bias": -4.5, "second_order": False, "inner_batch": 25}
     outer = {"lr": 1e-3, "beta2": 0.999, "schedule": "constant", "clip": 0.25, "batch": 1}
     counts = {"updates": 12 if task.shots == 1 else 5, "train_queries": 15, "steps": 50_000}
@@ -89,57 +89,26 @@ def paper(task: Task) -> Values:
 
 
 @register("meta-lstm", variants={"paper": paper, "sgd": {"gates": "fixed"}})
-class MetaLstm(Method):
-    class Config(Training):
-        batch: PositiveInt = 4
-        train_queries: PositiveInt = 8
-        updates: PositiveInt = 2
-        inner_batch: Count = 0
-        """Support images in one update, taken in turn. Zero means all."""
-        hidden: PositiveInt = 2
+class MetaLstm(LearnedStart):
+    class Config(LearnedStart.Config):
         frozen: Frozen = 3
-        head: Literal["linear", "normalised"] = "normalised"
-        head_start: Literal["zero", "learned"] = "zero"
+        norm: Norm = "fixed"
+        hidden: PositiveInt = 2
         gates: Literal["learned", "fixed"] = "learned"
         """Fixed gates are plain SGD, with a step size of sigmoid(input_bias)."""
         forget_bias: float = 4.5
         input_bias: float = -1
-        second_order: bool = True
-        norm: Literal["support", "running"] = "support"
 
     config: Config
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.encoder = Encoder(task, config)
-        self.learner = Learner(self.encoder, config.frozen, config.head, config.norm)
-        if config.head_start == "learned":
-            self.head = nn.Linear(self.encoder.size, task.ways)
         if config.gates == "learned":
             self.optimizer = Optimizer(config.hidden, config.forget_bias, config.input_bias)
 
-    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
-        config = self.config
-        if config.head_start == "learned":
-            weight, bias = (p.expand(len(images), *p.shape) for p in self.head.parameters())
-        else:
-            weight, bias = self.learner.zero_head(images, self.task.ways)
-        plain = sgd(1 / (1 + math.exp(-config.input_bias)))
-        return self.learner.fit(
-            self.learner.shared(images),
-            labels,
-            self.learner.start(weight, bias),
-            self._gated_update() if config.gates == "learned" else plain,
-            config.updates,
-            config.second_order,
-            config.inner_batch,
-        )
-
-    def predict(self, state: Adapted, images: Tensor) -> Tensor:
-        return self.learner.predict(state, images)
-
-    def _gated_update(self) -> Update:
-        """An update rule that carries the optimizer's state through one batch of episodes."""
+    def rule(self) -> Update:
+        if self.config.gates == "fixed":
+            return sgd(1 / (1 + math.exp(-self.config.input_bias)))
         state = None
 
         def update(weights: Weights, gradients: Weights, losses: Tensor) -> Weights:

@@ -89,7 +89,7 @@ class NtmMann(Recurrent[State]):
         self.readout = nn.Linear(config.hidden + heads * width, labels)
         starts = [*[0] * width, *read, *[0] * self.sizes[2], *write] * heads
         with torch.no_grad():
-            self.emit.bias += torch.tensor(starts)
+            self.emit.bias.add_(torch.tensor(starts))
         if self.bound:
             self.direct_key = nn.Linear(self.encoder.size, heads * width)
             self.direct_value = nn.Linear(labels, heads * width, bias=False)
@@ -153,7 +153,7 @@ class NtmMann(Recurrent[State]):
         return State(self.addressing.empty(like), hidden, keys.flatten(2), keys)
 
     def _by_head(self, values: Tensor) -> Tensor:
-        return widen(values).unflatten(-1, (self.config.heads, -1))
+        return torch.unflatten(widen(values), -1, (self.config.heads, -1))
 
     def _project(self, features: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
         """What does not depend on the state: the controller's input and the keys' direct part."""

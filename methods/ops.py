@@ -40,7 +40,7 @@ class _InverseLength(torch.autograd.Function):
 
 def inverse_length(vectors: Tensor) -> Tensor:
     """[...,F] -> [...,1]. The value and its gradient are finite for a zero vector."""
-    inverse: Tensor = _InverseLength.apply(vectors)
+    inverse: Tensor = _InverseLength.apply(vectors)  # type: ignore[no-untyped-call]
     return inverse
 
 

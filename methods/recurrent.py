@@ -83,6 +83,16 @@ class Cell(nn.Module):
         drive: Tensor = self.input(inputs)
         return drive if labels is None or self.label is None else drive + self.label(labels)
 
+    def scan(
+        self, inputs: Tensor, labels: Tensor | None = None, state: Hidden | None = None
+    ) -> tuple[Tensor, Hidden]:
+        """T steps in turn: inputs [B,T,:] -> outputs [B,T,H], the last state"""
+        hidden, outputs = state or self.start(len(inputs)), []
+        for drive in self.drive(inputs, labels).split(1, dim=1):
+            hidden = self(drive, hidden)
+            outputs.append(hidden.output)
+        return torch.cat(outputs, 1), hidden
+
     def forward(self, drive: Tensor, state: Hidden) -> Hidden:
         if self.loop is None:
             return Hidden(tanh(widen(drive)), state.cell)

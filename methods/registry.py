@@ -1,19 +1,21 @@
 """Methods and their variants, by name."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
-from pkgutil import iter_modules
 from typing import TypeVar
 
-from kshotbench.errors import InputError, unknown
-from kshotbench.methods.base import Method, Task
+from kshotbench.errors import InputError
+from kshotbench.methods.base import Method, Settings, Task
 
 Values = Mapping[str, object]
 Recipe = Values | Callable[[Task], Values]
 """Settings that differ from a method's defaults, perhaps depending on the task."""
 M = TypeVar("M", bound=type[Method])
+
+
+class DuplicateName(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -27,35 +29,35 @@ class Entry:
         return {key: value for layer in layers for key, value in layer.items()}
 
 
-_ENTRIES: dict[str, Entry] = {}
+ENTRIES: dict[str, Entry] = {}
 
 
 def register(
     name: str, recipe: Recipe | None = None, variants: Mapping[str, Recipe] | None = None
 ) -> Callable[[M], M]:
     """Register a method as `name`, and as `name:variant` with each variant's settings on top."""
+    if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
+        raise TypeError('a method needs a name without spaces: @register("my-method")')
 
     def add(cls: M) -> M:
+        if not issubclass(cls, Method) or not issubclass(cls.Config, Settings):
+            raise TypeError(f"{name} must derive from Method, and its Config from Method.Config")
         base = (recipe,) if recipe else ()
         entries = [Entry(name, cls, base)]
         entries += [Entry(f"{name}:{v}", cls, (*base, own)) for v, own in (variants or {}).items()]
         for entry in entries:
-            if entry.name in _ENTRIES:
-                raise InputError(f"The method {entry.name!r} exists already. Choose another name.")
-        _ENTRIES.update({entry.name: entry for entry in entries})
+            old = ENTRIES.get(entry.name)
+            # A notebook cell that is run again defines the same class anew.
+            if old and _place(old.cls) != _place(cls):
+                raise DuplicateName(
+                    f"The method name {entry.name!r} is taken by both {_place(old.cls)} and "
+                    f"{_place(cls)}. Rename one of them."
+                )
+        ENTRIES.update({entry.name: entry for entry in entries})
         return cls
 
     return add
 
 
-def entries() -> dict[str, Entry]:
-    for module in iter_modules([str(Path(__file__).parent)]):
-        import_module(f"{__package__}.{module.name}")
-    return dict(sorted(_ENTRIES.items()))
-
-
-def lookup(name: str) -> Entry:
-    known = entries()
-    if name not in known:
-        raise unknown("method", name, known)
-    return known[name]
+def _place(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

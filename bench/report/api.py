@@ -51,10 +51,18 @@ class Leaderboard:
 
     def write(self, out: Path) -> None:
         """The tables and figures of one run."""
-        from kshotbench.bench.report import figures  # Seaborn takes a second to import.
+        from kshotbench.bench.report import curves, figures  # Seaborn is slow to import.
 
         for form in ("md", "csv"):
             write_text(out / f"leaderboard.{form}", self.render(form))
-        (out / "leaderboard.png").unlink(missing_ok=True)
+        for name in ("leaderboard.png", "curves.png"):
+            (out / name).unlink(missing_ok=True)
         if self.entries:
             figures.leaderboard(self.frame, out / "leaderboard.png")
+        if trained := [entry for entry in self.entries if entry.first.history.curve]:
+            draw = curves.instances if "instance" in self.frame else curves.learning
+            draw(trained, out / "curves.png")
+        for entry in self.entries:
+            path = out / "traces" / f"{entry.cell.stem}.png"
+            if entry.first.traces and not path.exists():
+                curves.traces(entry.first, path)

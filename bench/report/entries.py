@@ -67,9 +67,10 @@ def gather(records: Sequence[Record]) -> list[Entry]:
 def _labels(namesakes: Sequence[Record]) -> list[str]:
     """The method's name, its changed settings, and whatever else tells the records apart."""
     facts = [_facts(record.cell) for record in namesakes]
-    shown = [set(record.changed) - IN_COLUMNS for record in namesakes]
-    if len(swept := _varying(facts)) == 1:
-        shown = [keys | swept for keys in shown]
+    varying = _varying(facts)
+    shown = [set(record.changed) - (IN_COLUMNS - varying) for record in namesakes]
+    if len(varying) == 1:
+        shown = [keys | varying for keys in shown]
 
     def label(index: int) -> str:
         named = [f"{key}={facts[index][key]}" for key in sorted(shown[index] & facts[index].keys())]

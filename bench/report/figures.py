@@ -10,8 +10,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from kshotbench.bench.report.frame import PASSED
 from kshotbench.bench.report.tables import caption
 from kshotbench.files import replacing
+
+MARKS = [" (failed the audit)", " (transductive)"]
 
 
 @contextmanager
@@ -32,7 +35,13 @@ def colours(names: Sequence[str]) -> dict[str, tuple[float, float, float]]:
 def leaderboard(frame: pd.DataFrame, path: Path) -> None:
     """Accuracy with its interval, a panel for each task. The records are those of one run."""
     first = frame.iloc[0]
-    frame = frame.assign(method=frame["method"] + np.where(frame["transductive"], " (T)", ""))
+    marks = np.select([frame["audit"] != PASSED, frame["transductive"]], MARKS, "")
+    frame = frame.assign(method=frame["method"] + marks)
+    if "instance" in frame:
+        shown = frame["instance"] == min(2, frame["instance"].max())
+        frame = frame[shown].assign(
+            task=lambda own: own["task"] + ", instance " + own["instance"].astype(str)
+        )
     methods = list(frame.groupby("method")["accuracy"].mean().sort_values(ascending=False).index)
     tasks, palette = list(frame["task"].unique()), colours(methods)
     with drawing(path, 3.5 + 2.2 * len(tasks), 1.5 + 0.36 * len(methods)) as figure:
@@ -48,5 +57,4 @@ def leaderboard(frame: pd.DataFrame, path: Path) -> None:
             for place, accuracy in zip(places, part["accuracy"], strict=True):
                 panel.text(2, place, f"{accuracy:.1f}", va="center")
             panel.set(title=task, xlim=(0, 100), xlabel="test accuracy, %", ylabel="")
-        title = caption(first["dataset"], first["protocol"], bool(first["synthetic"]))
-        figure.suptitle(title + ". (T): transductive" * bool(frame["transductive"].any()))
+        figure.suptitle(caption(first["dataset"], first["protocol"], bool(first["synthetic"])))

@@ -9,6 +9,7 @@ import pandas as pd
 from kshotbench.bench.report.entries import Entry
 from kshotbench.bench.report.statistics import estimate
 
+PASSED = "passed"
 COLUMNS = {
     "dataset": "str",
     "protocol": "str",
@@ -26,9 +27,11 @@ COLUMNS = {
     "parameters": "int64",
     "encoder": "str",
     "steps": "int64",
+    "train_episodes": "Int64",
     "test_episodes": "int64",
     "pretrained": "bool",
     "transductive": "bool",
+    "audit": "str",
     "synthetic": "bool",
     "hardware": "str",
 }
@@ -73,9 +76,11 @@ def _about(entry: Entry) -> dict[str, object]:
         "parameters": first.parameters,
         "encoder": entry.encoder,
         "steps": cell.settings.get("steps", 0),
+        "train_episodes": None if first.history.pretrained else first.history.episodes,
         "test_episodes": cell.test.episodes,
         "pretrained": first.history.pretrained,
         "transductive": first.transductive,
+        "audit": " ".join(sorted({fault for r in entry.records for fault in r.audit})) or PASSED,
         "synthetic": cell.dataset.synthetic,
         "hardware": hardware,
     }

@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kshotbench.bench.audit.check import check as check
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.runner import run as run
+    from kshotbench.datasets.handout import HomeworkSampler as HomeworkSampler
+    from kshotbench.datasets.pairs import from_pairs as from_pairs
     from kshotbench.errors import InputError as InputError
     from kshotbench.errors import RunFailed as RunFailed
     from kshotbench.methods.base import Method as Method
@@ -18,10 +21,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Encoder": "methods.encoders",
+    "HomeworkSampler": "datasets.handout",
     "InputError": "errors",
     "Method": "methods.base",
     "RunFailed": "errors",
     "Task": "methods.base",
+    "check": "bench.audit.check",
+    "from_pairs": "datasets.pairs",
     "register": "methods.registry",
     "report": "bench.report.api",
     "run": "bench.runner",

@@ -1,0 +1,1 @@
+"""Checks that catch the mistakes that inflate few-shot results."""

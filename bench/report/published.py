@@ -1,0 +1,37 @@
+"""Published figures, for the entries whose dataset, protocol, task and method they match."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Published:
+    dataset: str
+    protocol: str
+    task: str
+    methods: str
+    """The names of ours that it stands beside, with spaces between them."""
+    name: str
+    accuracy: str
+    """A figure, a range, or the figures at instances 1 to 5 and 10 with spaces between them."""
+    encoder: str
+    episodes: str
+    """Of training. Empty where we do not know."""
+    source: str
+
+
+@cache
+def _all() -> list[Published]:
+    lines = Path(__file__).with_name("published.csv").read_text("utf-8").splitlines()
+    return [Published(**row) for row in csv.DictReader(lines)]
+
+
+def matching(dataset: str, protocol: str, task: str, method: str) -> list[Published]:
+    return [
+        figure
+        for figure in _all()
+        if (figure.dataset, figure.protocol, figure.task) == (dataset, protocol, task)
+        and method in figure.methods.split()
+    ]

@@ -1,0 +1,55 @@
+"""Finn, Abbeel and Levine 2017, "Model-Agnostic Meta-Learning for Fast Adaptation of Deep
+Networks".
+
+    theta_t = theta_(t-1) - alpha grad L(theta_(t-1); support)
+
+theta_0 is learned by differentiating the query loss through the updates. The paper normalises
+queries with their own statistics, which is transductive, and has a learned linear head. Our recipe
+uses the support set's, and a head on unit-length features that starts at zero.
+
+first-order   the gradients count as constants
+anil          only the head is updated (Raghu et al. 2020)
+meta-sgd      alpha is learned, one for each weight (Li et al. 2017)
+transductive  batch norm as in the paper
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from kshotbench.methods.base import Task
+from kshotbench.methods.inner import Update, Weights, sgd
+from kshotbench.methods.learned_start import LearnedStart
+from kshotbench.methods.registry import register
+
+
+@register(
+    "maml",
+    variants={
+        "first-order": {"second_order": False},
+        "anil": {"frozen": 4},
+        "meta-sgd": {"inner_rates": "learned"},
+        "transductive": {"norm": "query"},
+    },
+)
+class Maml(LearnedStart):
+    class Config(LearnedStart.Config):
+        lr: PositiveFloat = 5e-3
+        inner_lr: PositiveFloat = 0.4
+        inner_rates: Literal["fixed", "learned"] = "fixed"
+
+    config: Config
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        if config.inner_rates == "learned":
+            shapes = (weight.shape[1:] for weight in self.start(1))
+            self.rates = nn.ParameterList(torch.full(shape, config.inner_lr) for shape in shapes)
+
+    def rule(self) -> Update:
+        return sgd(self.config.inner_lr) if self.config.inner_rates == "fixed" else self._meta_sgd
+
+    def _meta_sgd(self, weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
+        return [w - rate * g for w, rate, g in zip(weights, self.rates, gradients, strict=True)]

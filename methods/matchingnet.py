@@ -1,0 +1,72 @@
+"""Vinyals et al. 2016, "Matching Networks for One Shot Learning".
+
+    P(n | x) = sum_i softmax_i(t cos(f(x), g(x_i))) [y_i = n]
+
+With full context embeddings (`fce`), the encoder's features e are refined by the support set:
+
+    g(x_i) = e(x_i) + forward LSTM_i + backward LSTM_i
+    h_k = e(x) + LSTM([e(x), r_(k-1)], h_(k-1));   r_k = sum_i softmax_i(h_k . g(x_i)) g(x_i)
+    f(x) = h_K
+
+The paper has t = 1, which keeps the softmax from ever being sharp. Here t is learned, and the
+read r also attends by t cos.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kshotbench.methods.base import Count, Task
+from kshotbench.methods.metric import Metric
+from kshotbench.methods.ops import cosine, full_precision, one_hot, widen
+from kshotbench.methods.recurrent import Cell
+from kshotbench.methods.registry import register
+
+
+class Support(NamedTuple):
+    features: Tensor
+    """[B,S,F]"""
+    labels: Tensor
+    """[B,S,N]"""
+
+
+@register("matchingnet", variants={"fce": {"reads": 3, "train_ways": 20, "batch": 2}})
+class MatchingNet(Metric):
+    class Config(Metric.Config):
+        reads: Count = 0
+        """K. Zero turns full context embeddings off."""
+
+    config: Config
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        self.log_t = nn.Parameter(torch.tensor(math.log(12)))
+        if config.reads:
+            size = self.encoder.size
+            self.forth, self.back = Cell("lstm", size, 0, size), Cell("lstm", size, 0, size)
+            self.reader = Cell("lstm", 2 * size, 0, size)
+
+    def adapt(self, images: Tensor, labels: Tensor) -> Support:
+        features = self.embed(images)
+        if self.config.reads:
+            backward = self.back.scan(features.flip(1))[0].flip(1)
+            features = features + self.forth.scan(features)[0] + backward
+        return Support(features, one_hot(labels, features, self.ways(labels)))
+
+    def predict(self, state: Support, images: Tensor) -> Tensor:
+        features = own = self.embed(images)
+        if self.config.reads:
+            hidden = self.reader.start(len(own))
+            for _ in range(self.config.reads):
+                read = widen(self._attend(features, state) @ state.features)
+                hidden = self.reader(self.reader.drive(torch.cat([own, read], -1), None), hidden)
+                features = own + hidden.output
+                hidden = hidden._replace(output=features)
+        with full_precision(features):
+            return (self._attend(features, state) @ state.labels + 1e-30).log()
+
+    def _attend(self, features: Tensor, support: Support) -> Tensor:
+        """[B,Q,F] -> [B,Q,S]"""
+        return (self.log_t.exp() * cosine(features, support.features)).softmax(-1)

@@ -1,0 +1,42 @@
+"""Bertinetto et al. 2019, "Meta-learning with differentiable closed-form solvers".
+
+Ridge regression from the support features X to the one-hot labels Y, solved in the space of the
+S support images:
+
+    W = X^T (X X^T + lambda I)^-1 Y;   logits = alpha f(x) W
+
+lambda and alpha are learned. Here features have unit length. The paper's added bias is the same
+for every class, and is left out.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from kshotbench.methods.base import Task
+from kshotbench.methods.metric import Metric
+from kshotbench.methods.ops import full_precision, one_hot, unit
+from kshotbench.methods.registry import register
+
+
+@register("r2d2")
+class R2D2(Metric):
+    def __init__(self, task: Task, config: Metric.Config) -> None:
+        super().__init__(task, config)
+        self.log_lambda = nn.Parameter(torch.tensor(math.log(4)))
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(60 / task.shots**0.5)))
+
+    def adapt(self, images: Tensor, labels: Tensor) -> Tensor:
+        """-> W [B,F,N]"""
+        features = unit(self.embed(images))
+        with full_precision(features):
+            ridge = self.log_lambda.exp() * torch.eye(labels.shape[1], device=labels.device)
+            targets = one_hot(labels, features, self.ways(labels))
+            solved: Tensor = torch.linalg.solve(features @ features.mT + ridge, targets)
+            return features.mT @ solved
+
+    def predict(self, state: Tensor, images: Tensor) -> Tensor:
+        features = unit(self.embed(images))
+        with full_precision(features):
+            return self.log_alpha.exp() * features @ state

@@ -1,0 +1,74 @@
+import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from kshotbench.datasets import catalog
+from kshotbench.methods import discovery, registry
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+REAL_DATA = os.environ.get("KSHOTBENCH_DATA")
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="session", autouse=True)
+def served(tmp_path_factory):
+    """The folder of the loopback server that every download in the tests goes to."""
+    folder = tmp_path_factory.mktemp("served")
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=folder))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KSHOTBENCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("COLUMNS", "80")
+        patch.delenv("KSHOTBENCH_DATA", raising=False)
+        yield folder
+    server.shutdown()
+
+
+@pytest.fixture
+def mirror(served, tmp_path, monkeypatch):
+    """An empty folder on the server, and an empty cache."""
+    folder = served / tmp_path.name
+    folder.mkdir()
+    monkeypatch.setenv("KSHOTBENCH_MIRROR", f"{os.environ['KSHOTBENCH_MIRROR']}/{folder.name}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return folder
+
+
+@pytest.fixture
+def real_data(monkeypatch, request):
+    if not REAL_DATA:
+        pytest.skip("KSHOTBENCH_DATA does not name a copy of Omniglot")
+    path = request.config.invocation_params.dir / Path(REAL_DATA).expanduser()
+    monkeypatch.setenv("KSHOTBENCH_DATA", str(path))
+    return path
+
+
+@pytest.fixture(scope="session")
+def glyphs(served):
+    return catalog.load("glyphs")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has a folder of its own, and leaves no method behind in the registry."""
+    monkeypatch.chdir(tmp_path)
+    before = discovery.entries()
+    yield
+    registry.ENTRIES.clear()
+    registry.ENTRIES.update(before)

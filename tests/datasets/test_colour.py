@@ -1,0 +1,129 @@
+import csv
+import hashlib
+import io
+import os
+import pickle
+import shutil
+import tarfile
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from helpers import command
+from kshotbench import InputError
+from kshotbench.datasets import catalog, cifar_fs, safe_pickle
+from kshotbench.datasets.mini_imagenet import PICKLES
+
+MADE_UP = {
+    split: [(f"{split}{c}_{i}.jpg", f"n{split}{c}") for c in range(3) for i in range(4)]
+    for split in PICKLES
+}
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).save(path, "png")
+
+
+def three_shapes(root, splits):
+    """Generated images under these file names and labels, in each of miniImageNet's shapes."""
+    random = np.random.default_rng(0)
+    for split, rows in splits.items():
+        images = random.integers(0, 256, (len(rows), 3, 3, 3), "uint8").repeat(28, 1).repeat(28, 2)
+        members = {}
+        for index, (name, label) in enumerate(rows):
+            save(images[index], root / "csv/mini-imagenet/images" / name)
+            save(images[index], root / "folders" / split / label / name)
+            members.setdefault(label, []).insert(0, index)
+        lines = ["filename,label", *map(",".join, rows)]
+        (root / f"csv/mini-imagenet/{split}.csv").write_text("\n".join(lines))
+        (root / "pickles").mkdir(exist_ok=True)
+        content = {"image_data": images, "class_dict": members}
+        (root / "pickles" / PICKLES[split]).write_bytes(pickle.dumps(content, 2))
+    return [root / shape for shape in ("csv", "folders", "pickles")]
+
+
+def load(name, folder, monkeypatch):
+    monkeypatch.setenv("KSHOTBENCH_DATA", str(folder))
+    return catalog.load(name)
+
+
+def test_the_three_shapes_are_one_dataset(tmp_path, monkeypatch):
+    banks = [load("mini-imagenet", f, monkeypatch) for f in three_shapes(tmp_path, MADE_UP)]
+    assert len({bank.digest for bank in banks}) == 1
+    assert banks[0].pixels.image_shape == (3, 84, 84)
+    assert Counter(banks[0].splits) == {"train": 3, "val": 3, "test": 3}
+
+
+def test_under_the_real_split_files(real_data, tmp_path, monkeypatch):
+    if not (real_data / "mini-imagenet/train.csv").exists():
+        pytest.skip("KSHOTBENCH_DATA has no mini-imagenet/train.csv")
+    texts = {s: (real_data / f"mini-imagenet/{s}.csv").read_text() for s in PICKLES}
+    splits = {s: list(csv.reader(text.splitlines()))[1::200] for s, text in texts.items()}
+    banks = [load("mini-imagenet", f, monkeypatch) for f in three_shapes(tmp_path, splits)]
+    assert len({bank.digest for bank in banks}) == 1
+    assert Counter(banks[0].splits) == {"train": 64, "val": 16, "test": 20}
+
+
+def test_a_split_file_from_a_spreadsheet(tmp_path, monkeypatch):
+    folder = three_shapes(tmp_path, MADE_UP)[0]
+    clean, path = load("mini-imagenet", folder, monkeypatch), folder / "mini-imagenet/val.csv"
+    text = path.read_text().replace(",", ";").replace("\n", "\r\n;\r\n")
+    path.write_bytes(text.encode("utf-8-sig"))
+    assert catalog.load("mini-imagenet").digest == clean.digest
+
+
+def test_a_class_in_two_splits_is_refused(tmp_path, monkeypatch):
+    folder = three_shapes(tmp_path, MADE_UP)[1]
+    shutil.copytree(folder / "train/ntrain0", folder / "test/ntrain0")
+    with pytest.raises(InputError, match="both train and test"):
+        load("mini-imagenet", folder, monkeypatch)
+
+
+def test_ravi_says_how_to_get_the_images():
+    outcome = command("run", "ravi")
+    assert outcome.status == 2
+    assert "zenodo.org" in outcome.err and "--dataset cifar-fs" in outcome.err
+
+
+@pytest.mark.parametrize("protocol", range(2, 6))
+def test_plain_pickles_load(tmp_path, protocol):
+    path, array = tmp_path / "a.pkl", np.arange(6, dtype="uint8").reshape(2, 3)
+    path.write_bytes(pickle.dumps({"a": array, "b": [np.int64(3)]}, protocol))
+    content = safe_pickle.load(path)
+    assert content["a"].tolist() == array.tolist() and content["b"] == [3]
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    for content in (pickle.dumps(MakesAFolder()), pickle.dumps(np.array([{}])), b"<html>"):
+        (tmp_path / "a.pkl").write_bytes(content)
+        with pytest.raises(InputError, match="not a pickle of plain arrays"):
+            safe_pickle.load(tmp_path / "a.pkl")
+    assert not (tmp_path / "made").exists()
+
+
+def test_cifar_from_the_archive_equals_cifar_from_pictures(mirror, tmp_path, monkeypatch):
+    names = sorted(cifar_fs.TEST | cifar_fs.VALIDATION | {f"other{n}" for n in range(64)})
+    images = np.random.default_rng(0).integers(0, 256, (2, 100, 3, 32, 32), "uint8")
+    parts = {"fine_label_names.txt": "\n".join(names).encode()}
+    for part, own in zip(("train", "test"), images, strict=True):
+        parts[f"{part}.bin"] = b"".join(bytes([0, n]) + x.tobytes() for n, x in enumerate(own))
+        for name, image in zip(names, own, strict=True):
+            save(image.transpose(1, 2, 0), tmp_path / "data/cifar-100" / part / name / "a.png")
+    with tarfile.open(mirror / cifar_fs.ARCHIVE, "w:gz") as archive:
+        for name, content in parts.items():
+            item = tarfile.TarInfo(f"cifar-100-binary/{name}")
+            item.size = len(content)
+            archive.addfile(item, io.BytesIO(content))
+    md5 = hashlib.md5((mirror / cifar_fs.ARCHIVE).read_bytes()).hexdigest()
+    monkeypatch.setattr(cifar_fs, "MD5", md5)
+    monkeypatch.setattr(cifar_fs, "IMAGES", 2)
+    bank = catalog.load("cifar-fs")
+    assert Counter(bank.splits) == {"train": 64, "val": 16, "test": 20}
+    assert load("cifar-fs", tmp_path / "data", monkeypatch).digest == bank.digest
