@@ -32,7 +32,10 @@ def run(
     tasks: Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")] = None,
     seeds: Annotated[list[int] | None, option("--seed", "S", "A seed. Repeat for more.")] = None,
     dataset: Annotated[
-        str | None, option("--dataset", "NAME", "A name, or omniglot_resized's path.")
+        str | None, option("--dataset", "DATA", "A name, or a folder, zip or CSV.")
+    ] = None,
+    test_dataset: Annotated[
+        str | None, option("--test-dataset", "DATA", "Test on this instead.")
     ] = None,
     protocol: Annotated[
         str | None, option("--protocol", "P", "episodic, sequential or online.")
@@ -53,12 +56,13 @@ def run(
     dry_run: Annotated[bool, option("--dry-run", "", "List the cells, and run none.")] = False,
 ) -> None:
     """Train and score a suite, and print its leaderboard. Options override the suite."""
-    from kshotbench.bench.console import messages
     from kshotbench.bench.execution import stored, title
     from kshotbench.bench.runner import prepare
+    from kshotbench.console import messages
 
     options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
-    given = {**options, "steps": steps, "episodes": episodes, **dict(map(_pair, changes or []))}
+    budgets = {"steps": steps, "episodes": episodes, "test_dataset": test_dataset}
+    given = {**options, **budgets, **dict(map(_pair, changes or []))}
     with messages():
         plan = prepare(suite, given, dataset, plugins or [], device, jobs, out)
         if dry_run:
@@ -87,8 +91,8 @@ def report(
     out: Annotated[Path | None, option("--out", "PATH", "Write to this file.")] = None,
 ) -> None:
     """Print the leaderboard of all the records under some folders."""
-    from kshotbench.bench.console import messages
     from kshotbench.bench.report.api import Leaderboard
+    from kshotbench.console import messages
     from kshotbench.files import write_text
 
     with messages():
@@ -102,8 +106,8 @@ def report(
 @app.command("list")
 def list_(plugins: Plugins = None) -> None:
     """Show the methods, variants, settings, protocols, datasets and suites."""
-    from kshotbench.bench.console import messages
     from kshotbench.bench.listing import listing
+    from kshotbench.console import messages
     from kshotbench.methods.discovery import load_plugin
 
     with messages():
@@ -129,7 +133,7 @@ def check(
 ) -> None:
     """Audit a method for the mistakes that inflate few-shot results."""
     from kshotbench.bench.audit.check import check as audit
-    from kshotbench.bench.console import messages
+    from kshotbench.console import messages
 
     with messages():
         findings = audit(method)
@@ -138,6 +142,47 @@ def check(
         if finding.fault:
             print(f"     {finding.fault}")
     raise typer.Exit(1 if any(finding.fault for finding in findings) else 0)
+
+
+@app.command()
+def data(
+    dataset: Annotated[
+        str, typer.Argument(metavar="NAME_OR_PATH", help="A name, or a folder, zip or CSV.")
+    ],
+    changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as image_size=64.")] = None,
+    out: Annotated[Path | None, option("--out", "FILE.png", "For the contact sheet.")] = None,
+) -> None:
+    """Show a dataset's classes, splits and possible tasks, and save a contact sheet."""
+    from kshotbench.bench import inspection, suite
+    from kshotbench.bench.report.api import RESULTS
+    from kshotbench.console import messages
+    from kshotbench.datasets import catalog
+
+    options = suite.override(suite.read("quick"), dict(map(_pair, changes or []))).options()
+    with messages():
+        bank = catalog.load(dataset, options)
+    print(*inspection.describe(bank), sep="\n")
+    out = out or RESULTS / "data" / f"{Path(bank.name).name.replace(':', '-')}.png"
+    inspection.contact_sheet(bank, out)
+    print(f"The contact sheet is {out}", file=sys.stderr)
+
+
+@app.command()
+def predict(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_DIR...", help="What to label.")],
+    model: Annotated[Path, option("--model", "RUN", "Weights, a record, or a folder of one run.")],
+    support: Annotated[Path, option("--support", "DIR", "Examples, in a folder for each class.")],
+    plugins: Plugins = None,
+    device: Annotated[
+        str | None, option("--device", "D", "cpu or cuda. Default: the best.")
+    ] = None,
+) -> None:
+    """Label images with a trained run, and print path, label and probability as CSV."""
+    from kshotbench.bench import prediction
+    from kshotbench.bench.report.formats import csv
+
+    frame = prediction.predict(model, support, images, plugins=plugins or [], device=device)
+    print(csv(frame), end="")
 
 
 def main() -> None:

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from kshotbench.bench import records
-from kshotbench.bench.console import bars
 from kshotbench.bench.grid import Planned
 from kshotbench.bench.jobs import score_cell, set_up, time_cell
 from kshotbench.bench.pool import Done, Failed, Pool, Work
 from kshotbench.bench.records import Record
+from kshotbench.console import bars
 from kshotbench.errors import InputError
 from kshotbench.files import write_text
 from kshotbench.methods.discovery import plugin_files
@@ -94,7 +94,7 @@ class Execution:
 
 def _set_up(cells: Sequence[Planned]) -> Callable[[], None]:
     """Classes from a notebook or a function are sent to workers whole. The rest they import."""
-    codes = {planned.experiment.cls: planned.cell.code for planned in cells}
+    codes = {planned.experiment.cls: planned.source_code for planned in cells}
     places = {f"{cls.__module__}:{cls.__qualname__}": code for cls, code in codes.items()}
     imported = {k: v for k, v in places.items() if not re.search("^__main__:|<locals>", k)}
     return partial(set_up, plugin_files(codes), imported)

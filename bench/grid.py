@@ -30,6 +30,8 @@ class Planned:
     """The settings that differ from the method's defaults."""
     weights: str | None
     """The name of the weights file, which cells that share a training have in common."""
+    source_code: str
+    """The fingerprint of the method's class."""
 
     @property
     def cell(self) -> Cell:
@@ -62,6 +64,7 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
         _check_fits(bank, shape, config)
         resolved = config.model_dump(mode="json")
         usual = method.cls.Config(**defaults).model_dump(mode="json")
+        inputs = method.cls.inputs(config)
         for seed in suite.seeds:
             cell = Cell(
                 dataset=Dataset(name=bank.name, digest=bank.digest, synthetic=bank.synthetic),
@@ -77,20 +80,22 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
                     test_curve=suite.test_curve,
                 ),
                 compute=compute,
-                code=code(method.cls),
+                code=digest(code(method.cls), inputs),
             )
             experiment = Experiment(cell, method.cls, bank, device)
             source = experiment.source()
-            weights = _weights_name(source, code(source.cls)) if is_trained(config) else None
+            weights = (
+                _weights_name(source, code(source.cls) + inputs) if is_trained(config) else None
+            )
             changed = [key for key in resolved if resolved[key] != usual[key]]
-            cells.setdefault(cell.key, Planned(experiment, changed, weights))
+            cells.setdefault(cell.key, Planned(experiment, changed, weights, code(method.cls)))
     return list(cells.values())
 
 
 def _combinations(
     suite: Suite, flags: settings.Layer
 ) -> Iterator[tuple[Entry, Shape, Mapping[str, object]]]:
-    budget = {} if suite.steps is None else {"steps": suite.steps}
+    budget = suite.model_dump(include={"steps", "quarter_turns"}, exclude_none=True)
     for names, tasks, own in suite.grids():
         for shape, method in product(_shapes(tasks, suite.protocol), map(lookup, names)):
             for values in settings.expand([budget, suite.settings, own, flags], method, shape):

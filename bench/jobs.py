@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import import_module
@@ -18,7 +19,7 @@ from kshotbench.bench.experiment import Experiment
 from kshotbench.bench.fingerprint import fingerprint
 from kshotbench.bench.grid import Planned
 from kshotbench.bench.hardware import describe
-from kshotbench.bench.records import History, Record, Trace
+from kshotbench.bench.records import History, Origin, Record, Trace
 from kshotbench.bench.timing import measure
 from kshotbench.methods.base import Method
 from kshotbench.methods.discovery import execute
@@ -42,15 +43,19 @@ def set_up(plugins: Mapping[str, Path], expected: Mapping[str, str]) -> None:
 
 def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     experiment = planned.experiment
-    model, history = _trained(planned, out, report)
+    model, history, new = _trained(planned, out, report)
     before = independence.snapshot(model)
-    chosen = experiment.choose(model)
+    untouched = deepcopy(model.state_dict())
+    origin = _origin(experiment, experiment.choose(model))
+    if new:
+        weights.save(untouched, history, origin, new)
     scores = experiment.test(model)
     refuse_leak(scores, experiment.task)
     return Record(
         cell=planned.cell,
         changed=planned.changed,
-        chosen=chosen,
+        origin=origin,
+        outside_data=model.outside_data,
         transductive=model.transductive or planned.cell.protocol == "sequential",
         audit=[independence.FAULTS[key] for key in independence.faults(experiment, model, before)],
         parameters=model.parameter_count(),
@@ -68,9 +73,23 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
 
 
 def time_cell(planned: Planned, record: Record, out: Path, report: Report) -> Record:
-    model, _ = _trained(planned, out, report)
-    model.config = model.config.model_copy(update=record.chosen)
+    model, *_ = _trained(planned, out, report)
+    model.config = type(model.config)(**record.origin.settings)
     return record.model_copy(update={"speed": measure(planned.experiment, model)})
+
+
+def _origin(experiment: Experiment, chosen: Mapping[str, float]) -> Origin:
+    cell, bank = experiment.cell, experiment.bank
+    return Origin(
+        method=cell.method,
+        settings={**cell.settings, **chosen},
+        protocol=cell.protocol,
+        task=cell.task,
+        train_classes=experiment.task.train_classes,
+        image_shape=bank.pixels.image_shape,
+        inverted=bank.inverted,
+        filtered=bank.filtered,
+    )
 
 
 @torch.no_grad()
@@ -81,16 +100,17 @@ def _traces(experiment: Experiment, model: Method) -> list[Trace]:
     return [Trace(title=title, **asdict(own)) for title, own in series.items()]
 
 
-def _trained(planned: Planned, out: Path, report: Report) -> tuple[Method, History]:
-    if not planned.weights:
-        return planned.experiment.build(), History()
-    path = out / "weights" / planned.weights
-    history = weights.history_of(path)
-    if history is None:
-        source = planned.experiment.source()
-        model = source.build()
-        history = source.train(model, report)
-        weights.save(model, history, path)
+def _trained(planned: Planned, out: Path, report: Report) -> tuple[Method, History, Path | None]:
+    """The model, its history, and where to store its weights if they are new."""
     model = planned.experiment.build()
-    weights.load(model, path)
-    return model, history
+    if not planned.weights:
+        return model, History(), None
+    path = out / "weights" / planned.weights
+    if history := weights.history_of(path):
+        weights.load(model, path)
+        return model, history, None
+    source = planned.experiment.source()
+    learner = source.build()
+    history = source.train(learner, report)
+    model.load_state_dict(learner.state_dict())
+    return model, history, path

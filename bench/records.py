@@ -123,14 +123,28 @@ class Trace(Stored):
     row_names: list[str] = []
 
 
+class Origin(Stored):
+    """All that it takes to build a trained model again, and to prepare images for it."""
+
+    method: str
+    settings: dict[str, JsonValue]
+    """Those chosen after training included."""
+    protocol: str
+    task: Shape
+    train_classes: int
+    image_shape: tuple[int, int, int]
+    inverted: bool
+    filtered: bool
+
+
 class Record(Stored):
     format: int = FORMAT
     cell: Cell
     changed: list[str]
     """The settings that differ from the method's defaults."""
-    chosen: dict[str, float]
-    """The settings chosen on validation episodes after training."""
+    origin: Origin
     transductive: bool
+    outside_data: bool
     audit: list[str] = []
     """What the independence checks found wrong with the trained model."""
     parameters: int
@@ -161,6 +175,10 @@ def load(path: Path) -> Record:
 
 
 def load_all(folders: Iterable[Path]) -> list[Record]:
+    return [record for _, record in locate(folders)]
+
+
+def locate(folders: Iterable[Path]) -> list[tuple[Path, Record]]:
     """Every cell's record under the folders, once. What cannot be used is named and left out."""
     found: dict[str, tuple[Path, Record]] = {}
     for folder in folders:
@@ -177,4 +195,4 @@ def load_all(folders: Iterable[Path]) -> list[Record]:
                 log.warning(
                     "%s and %s give one cell different scores. Using the first.", first, path
                 )
-    return [record for _, record in found.values()]
+    return list(found.values())

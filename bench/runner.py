@@ -10,12 +10,12 @@ import pandas as pd
 
 from kshotbench.bench import grid, settings
 from kshotbench.bench import suite as suites
-from kshotbench.bench.console import messages
 from kshotbench.bench.execution import Execution
 from kshotbench.bench.hardware import choose_device, usual_jobs
 from kshotbench.bench.report.api import RESULTS, Leaderboard
+from kshotbench.console import messages
 from kshotbench.datasets import catalog
-from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.bank import Bank, Options
 from kshotbench.datasets.pairs import from_pairs
 from kshotbench.errors import DataUnavailable, InputError, RunFailed
 from kshotbench.methods.discovery import load_plugin
@@ -30,6 +30,7 @@ def run(
     tasks: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     dataset: object = None,
+    test_dataset: str | Path | None = None,
     protocol: str | None = None,
     steps: int | None = None,
     episodes: int | None = None,
@@ -48,7 +49,11 @@ def run(
     is raised.
     """
     options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
-    budgets = {"steps": steps, "episodes": episodes}
+    budgets = {
+        "steps": steps,
+        "episodes": episodes,
+        "test_dataset": test_dataset and str(test_dataset),
+    }
     with messages(quiet):
         given = {**options, **budgets, **(settings or {})}
         board = prepare(suite, given, dataset, plugins, device, jobs, out).execute()
@@ -101,18 +106,26 @@ def prepare(
     if jobs is not None and jobs < 1:
         raise InputError(f"Cannot run {jobs} jobs at a time. Give 1 or more.")
     target = choose_device(device)
-    cells = grid.plan(suite, flags, _bank(suite.dataset if dataset is None else dataset), target)
+    cells = grid.plan(suite, flags, _bank(suite, dataset), target)
     folder = Path(out).expanduser() if out else RESULTS / Path(name).stem
     return Run(cells, jobs or usual_jobs(cells[0].cell.compute), folder)
 
 
-def _bank(dataset: object) -> Bank:
+def _bank(suite: suites.Suite, dataset: object) -> Bank:
+    options = suite.options()
+    bank = _training_bank(suite.dataset if dataset is None else dataset, options)
+    return catalog.tested_on(bank, suite.test_dataset, options) if suite.test_dataset else bank
+
+
+def _training_bank(dataset: object, options: Options) -> Bank:
     if isinstance(dataset, str | Path):
-        return catalog.load(str(dataset))
+        return catalog.load(str(dataset), options)
+    if isinstance(dataset, Bank):
+        return catalog.resized(dataset, options)
     if dataset is not None:
-        return dataset if isinstance(dataset, Bank) else from_pairs(dataset)
+        return catalog.resized(from_pairs(dataset, size=options.image_size), options)
     try:
-        return catalog.load("omniglot")
+        return catalog.load("omniglot", options)
     except DataUnavailable as error:
         log.warning("%s Running on the synthetic dataset `glyphs` instead of Omniglot.", error)
-        return catalog.load("glyphs")
+        return catalog.load("glyphs", options)

@@ -2,17 +2,32 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
+from kshotbench.datasets.bank import Options
+from kshotbench.datasets.catalog import DATASETS
 from kshotbench.errors import InputError, unknown
 
 BUILT_IN = Path(__file__).with_name("suites")
 Model = TypeVar("Model", bound=BaseModel)
 Names = Annotated[list[str], Field(min_length=1)]
 Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
+
+
+def _digits(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 class Grid(BaseModel):
@@ -31,6 +46,12 @@ class Suite(Grid):
     tasks: Names
     dataset: str | None = None
     """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
+    test_dataset: str | None = None
+    image_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    channels: Annotated[Literal[1, 3], BeforeValidator(_digits)] | None = None
+    quarter_turns: bool | None = None
+    mirror: bool = False
+    keep_duplicates: bool = False
     protocol: Literal["episodic", "sequential", "online"] = "episodic"
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
     steps: NonNegativeInt | None = None
@@ -46,6 +67,9 @@ class Suite(Grid):
     also: list[Grid] = []
     """Further grids, whose settings lie on top of the suite's."""
 
+    def options(self) -> Options:
+        return Options(**self.model_dump(include={field.name for field in fields(Options)}))
+
     def grids(self) -> list[tuple[list[str], list[str], dict[str, Any]]]:
         """The methods, tasks and own settings of the main grid and of each further one."""
         grids = (Grid(), *self.also)
@@ -57,7 +81,7 @@ def built_in() -> dict[str, Path]:
 
 
 def read(suite: str | Path) -> Suite:
-    """A built-in suite by its name, or a TOML file."""
+    """A built-in suite by its name, or a TOML file, whose paths start from its own folder."""
     path = built_in().get(str(suite), Path(suite))
     if not path.is_file():
         if path.suffix or len(path.parts) > 1:
@@ -69,6 +93,11 @@ def read(suite: str | Path) -> Suite:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    for key in ("dataset", "test_dataset"):
+        given = values.get(key)
+        if isinstance(given, str) and given not in DATASETS:
+            beside = path.parent / Path(given.replace("\\", "/")).expanduser()
+            values[key] = str(beside) if beside.exists() else given
     return validate(Suite, values, path.name)
 
 
@@ -88,8 +117,8 @@ def validate(model: type[Model], values: Mapping[str, object], where: str) -> Mo
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        fields = (Grid if len(problem["loc"]) > 1 else model).model_fields
-        raise InputError(f"{where}: {unknown('key', str(problem['loc'][-1]), fields)}")
+        known = (Grid if len(problem["loc"]) > 1 else model).model_fields
+        raise InputError(f"{where}: {unknown('key', str(problem['loc'][-1]), known)}")
     if problem["type"] == "missing":
         raise InputError(f"{where}: the key {key!r} is missing. Add it.")
     subject = f"{key} = {problem['input']!r}: " if key else ""

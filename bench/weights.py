@@ -1,20 +1,27 @@
-"""Trained weights: one safetensors file for each training, with its history in the metadata."""
+"""Trained weights: one safetensors file for each training, with its history and origin."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
-from kshotbench.bench.records import History
+from kshotbench.bench.records import History, Origin
+from kshotbench.errors import InputError
 from kshotbench.files import replacing
 from kshotbench.methods.base import Method
 
 FORMAT = "1"
 
 
-def save(model: Method, history: History, path: Path) -> None:
-    tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
-    metadata = {"format": FORMAT, "history": history.model_dump_json()}
+def save(state: Mapping[str, Tensor], history: History, origin: Origin, path: Path) -> None:
+    tensors = {name: value.cpu().contiguous().clone() for name, value in state.items()}
+    metadata = {
+        "format": FORMAT,
+        "history": history.model_dump_json(),
+        "origin": origin.model_dump_json(),
+    }
     with replacing(path) as file:
         file.write(safetensors.torch.save(tensors, metadata))
 
@@ -28,5 +35,17 @@ def history_of(path: Path) -> History | None:
         return None
 
 
+def origin_of(path: Path) -> Origin:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata()
+        if int(metadata["format"]) > int(FORMAT):
+            raise InputError(f"{path} is in a newer format. Upgrade kshotbench to read it.")
+        return Origin.model_validate_json(metadata["origin"])
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged, or was not written by `kshotbench run`.") from None
+
+
 def load(model: Method, path: Path) -> None:
+    origin_of(path)
     model.load_state_dict(safetensors.torch.load_file(path))

@@ -34,6 +34,17 @@ class Pixels:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What a suite may ask of a dataset. The last three are for a user's own images."""
+
+    image_size: int | None = None
+    channels: int | None = None
+    quarter_turns: bool | None = None
+    mirror: bool = False
+    keep_duplicates: bool = False
+
+
+@dataclass(frozen=True)
 class Bank:
     name: str
     pixels: Pixels
@@ -46,6 +57,9 @@ class Bank:
     photos: bool = False
     """Whether a mirror image shows the same class."""
     synthetic: bool = False
+    inverted: bool = False
+    filtered: bool = True
+    """These two are as in `Preparation`."""
 
     @cached_property
     def digest(self) -> str:
@@ -72,7 +86,7 @@ class Bank:
         return max(map(len, self.pools(split)), default=0) * self.turns(split, turn)
 
     def fewest_images(self, split: Split) -> int:
-        return min(self.pixels.counts[index] for index in self.members(split))
+        return min((self.pixels.counts[index] for index in self.members(split)), default=0)
 
     def require(self, split: Split, ways: int, images: int, turn: bool = True) -> None:
         """Refuse episodes of `ways` classes and `images` of each, if the split cannot give them."""
@@ -81,8 +95,12 @@ class Bank:
             raise InputError(
                 f"An episode needs {ways} classes, but {where} allows {classes}. Use fewer ways."
             )
-        if images > (fewest := self.fewest_images(split)):
+        counts = sorted(
+            (self.pixels.counts[i], self.pixels.classes[i]) for i in self.members(split)
+        )
+        if small := [f"{name} has {count}" for count, name in counts if count < images]:
+            more = f", and {len(small) - 3} more have too few" * (len(small) > 3)
             raise InputError(
-                f"An episode needs {images} images of each class, queries included, but a class "
-                f"in {where} has {fewest}. Use fewer shots or steps."
+                f"An episode needs {images} images of each class, queries included, but in {where} "
+                f"{', '.join(small[:3])}{more}. Use fewer shots, or add images."
             )

@@ -8,8 +8,10 @@ import numpy as np
 
 from kshotbench.datasets.bank import Bank, Split
 from kshotbench.datasets.cache import Classes, cached
+from kshotbench.datasets.decoding import decode_classes
 from kshotbench.datasets.download import download
-from kshotbench.datasets.sources import by_content, find, open_tree, stamp
+from kshotbench.datasets.pictures import Preparation
+from kshotbench.datasets.sources import Tree, by_content, find, stamp
 from kshotbench.errors import InputError
 
 URL, ARCHIVE = "https://www.cs.toronto.edu/~kriz", "cifar-100-binary.tar.gz"
@@ -73,8 +75,8 @@ def _from_binary(source: Path) -> Classes:
 
 def _from_pictures(source: Path) -> Classes:
     files = defaultdict(list)
-    with open_tree(source) as tree:
+    with Tree(source) as tree:
         for name in tree.names:
             if name.lower().endswith(".png") and "/" in name:
                 files[name.split("/")[-2]].append(name)
-        return {label: tree.photos(names, SIZE) for label, names in files.items()}
+        return decode_classes(tree, files, Preparation(SIZE, SIZE, 3))

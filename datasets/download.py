@@ -7,8 +7,8 @@ from pathlib import Path
 import pooch
 import requests
 
-from kshotbench.datasets.cache import cache_folder
 from kshotbench.errors import DataUnavailable
+from kshotbench.files import cache_folder
 
 log = logging.getLogger("kshotbench")
 

@@ -27,7 +27,7 @@ BEZIER = np.hstack([(1 - _T) ** 3, 3 * _T * (1 - _T) ** 2, 3 * _T**2 * (1 - _T),
 def load() -> Bank:
     pixels = cached("glyphs", "glyphs", _draw_all)
     splits = [split for split in SPLITS for _ in range(ALPHABETS[split] * CHARACTERS)]
-    return Bank("glyphs", pixels, tuple(splits), turned=SPLITS, synthetic=True)
+    return Bank("glyphs", pixels, tuple(splits), turned=SPLITS, synthetic=True, inverted=True)
 
 
 def _draw_all() -> Classes:

@@ -3,17 +3,17 @@
 Its images are under ImageNet's terms, so it is never downloaded.
 """
 
-import csv
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
-from kshotbench.datasets import safe_pickle
-from kshotbench.datasets.bank import SPLITS, Bank, Bytes, Split
+from kshotbench.datasets import layouts, safe_pickle
+from kshotbench.datasets.bank import SPLITS, Bank, Split
 from kshotbench.datasets.cache import Classes, cached
+from kshotbench.datasets.decoding import decode_classes
+from kshotbench.datasets.pictures import Preparation
 from kshotbench.datasets.sources import Tree, by_content, find, stamp
 from kshotbench.errors import DataUnavailable, InputError
 
@@ -72,34 +72,19 @@ def _decode(root: Path, read: Reader) -> Classes:
     return classes
 
 
-def _photos(folder: Path, labelled: Iterator[tuple[str, str]]) -> Classes:
+def _photos(folder: Path, items: Iterable[layouts.Item]) -> Classes:
     files = defaultdict(list)
-    for name, label in labelled:
-        files[label].append(name)
-    tree = Tree(folder, None)
-
-    def decode(names: list[str]) -> Bytes:
-        return tree.photos(names, SIZE)
-
-    with ThreadPoolExecutor() as threads:
-        return dict(zip(files, threads.map(decode, files.values()), strict=True))
+    for item in dict.fromkeys(items):
+        files[item.label].append(item.file)
+    return decode_classes(Tree(folder), files, Preparation(SIZE, SIZE, 3))
 
 
 def _from_csv(root: Path, split: Split) -> Classes:
-    path = root / f"{split}.csv"
-    lines = path.read_text("utf-8-sig", errors="replace").replace(";", ",").splitlines()
-    rows = [own for row in csv.reader(lines) if (own := [x.strip() for x in row if x.strip()])]
-    if not rows or [name.lower() for name in rows[0]] != ["filename", "label"]:
-        raise InputError(f"{path} does not start with filename,label. Use the authors' split file.")
-    if odd := next((row for row in rows if len(row) != 2), None):
-        raise InputError(f"{path} has a row that is not a file and a label: {odd}. Mend it.")
-    return _photos(root / "images", iter(dict.fromkeys((name, label) for name, label in rows[1:])))
+    return _photos(root / "images", layouts.from_table(root / f"{split}.csv"))
 
 
 def _from_folders(root: Path, split: Split) -> Classes:
-    names = Tree(root / split, None).names
-    pictures = (n for n in names if "/" in n and n.lower().endswith((".jpg", ".jpeg", ".png")))
-    return _photos(root / split, ((name, name.partition("/")[0]) for name in pictures))
+    return _photos(root / split, layouts.from_folders(Tree(root / split).names, root / split))
 
 
 def _from_pickle(root: Path, split: Split) -> Classes:

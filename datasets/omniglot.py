@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-from PIL.Image import Resampling
-
 from kshotbench.datasets.bank import SPLITS, Bank, Bytes, Pixels, Split
 from kshotbench.datasets.cache import Classes, cached
+from kshotbench.datasets.decoding import decode_classes
 from kshotbench.datasets.download import download
 from kshotbench.datasets.keys import permutation, stream
-from kshotbench.datasets.sources import find, open_tree, stamp
+from kshotbench.datasets.pictures import Preparation
+from kshotbench.datasets.sources import Tree, find, stamp
 from kshotbench.errors import InputError
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
@@ -44,31 +43,38 @@ def standard() -> Bank:
             return "test"
         return "val" if _alphabet(character) in VALIDATION else "train"
 
-    pixels = _decode(_originals(), 28, Resampling.LANCZOS)
-    return Bank("omniglot", pixels, tuple(map(split, pixels.classes)), turned=SPLITS)
+    pixels = _decode(_originals(), 28)
+    return Bank("omniglot", pixels, tuple(map(split, pixels.classes)), SPLITS, inverted=True)
 
 
 def homework(source: Path | None = None) -> Bank:
     """CS330's 1-bit 28x28 pixels, from the students' `omniglot_resized` or from the originals."""
     source = source or find("omniglot_resized.zip", "omniglot_resized", inside=FOLDERS)
-    pixels = _decode([source] if source else _originals(), 28, Resampling.NEAREST)
-    return Bank("omniglot:homework", pixels, _shuffled_split(pixels), turned=("train",))
+    pixels = _decode([source] if source else _originals(), 28, filtered=False)
+    return Bank(
+        "omniglot:homework",
+        pixels,
+        _shuffled_split(pixels),
+        ("train",),
+        inverted=True,
+        filtered=False,
+    )
 
 
 def santoro() -> Bank:
     """The homework's split, at the 20x20 pixels of Santoro et al. 2016."""
-    pixels = _decode(_originals(), 20, Resampling.LANCZOS)
-    return Bank("omniglot:santoro", pixels, _shuffled_split(pixels), turned=("train",))
+    pixels = _decode(_originals(), 20)
+    return Bank("omniglot:santoro", pixels, _shuffled_split(pixels), ("train",), inverted=True)
 
 
 def lake() -> Bank:
     """The authors' own split, with every episode inside one alphabet."""
-    pixels = _decode(_originals(), 28, Resampling.LANCZOS)
+    pixels = _decode(_originals(), 28)
     alphabets = tuple(map(_alphabet, pixels.classes))
     splits: dict[str, Split] = dict.fromkeys(VALIDATION, "val")
     splits.update(dict.fromkeys(EVALUATION, "test"))
     dealt = tuple(splits.get(alphabet, "train") for alphabet in alphabets)
-    return Bank("omniglot:lake", pixels, dealt, turned=("train",), groups=alphabets)
+    return Bank("omniglot:lake", pixels, dealt, ("train",), alphabets, inverted=True)
 
 
 def _shuffled_split(pixels: Pixels) -> tuple[Split, ...]:
@@ -88,22 +94,23 @@ def _originals() -> list[Path]:
     ]
 
 
-def _decode(sources: Sequence[Path], size: int, resampling: Resampling) -> Pixels:
+def _decode(sources: Sequence[Path], size: int, filtered: bool = True) -> Pixels:
     def decode() -> Classes:
-        drawings: dict[str, list[Bytes]] = defaultdict(list)
+        classes: dict[str, Bytes] = {}
         for source in sources:
-            with open_tree(source) as tree:
+            with Tree(source) as tree:
+                files = defaultdict(list)
                 for name in tree.names:
                     if match := DRAWING.search(name):
-                        image = tree.image(name).convert("L").resize((size, size), resampling)
-                        drawings[match[1]].append(np.asarray(image))
-        _check_whole(drawings, " and ".join(map(str, sources)))
-        return {name: 255 - np.stack(images)[:, None] for name, images in drawings.items()}
+                        files[match[1]].append(name)
+                classes |= decode_classes(tree, files, Preparation(size, size, 1, True, filtered))
+        _check_whole(classes, " and ".join(map(str, sources)))
+        return classes
 
-    return cached("Omniglot", ([stamp(path) for path in sources], size, resampling), decode)
+    return cached("Omniglot", ([stamp(path) for path in sources], size, filtered), decode)
 
 
-def _check_whole(drawings: dict[str, list[Bytes]], where: str) -> None:
+def _check_whole(drawings: Classes, where: str) -> None:
     remedy = "Replace it with a whole copy of Omniglot."
     if len(drawings) != CHARACTERS:
         raise InputError(

@@ -10,13 +10,11 @@ from PIL import Image
 from torch.nn.functional import interpolate
 from torch.utils.data import IterableDataset
 
-from kshotbench.datasets.bank import SPLITS, Bank, Split
+from kshotbench.datasets.bank import SPLITS, Bank
 from kshotbench.datasets.cache import store
+from kshotbench.datasets.decoding import SMALLEST_SIDE
+from kshotbench.datasets.splitting import deal
 from kshotbench.errors import InputError
-from kshotbench.files import digest
-
-SHARES: dict[Split, float] = {"val": 0.16, "test": 0.2}
-SMALLEST_SIDE = 16
 
 
 def from_pairs(
@@ -45,7 +43,8 @@ def from_pairs(
     pixels = store(_as_bytes({label: torch.stack(images) for label, images in found.items()}))
     given = {f"{split}/": split for split in SPLITS}
     splits = [given.get(label[: label.index("/") + 1]) for label in pixels.classes]
-    bank = Bank(name, pixels, tuple(filter(None, splits)) or _deal(pixels.classes), photos=photos)
+    dealt = tuple(filter(None, splits)) or tuple(deal(dict.fromkeys(pixels.classes, "")).values())
+    bank = Bank(name, pixels, dealt, photos=photos)
     _refuse_shared_images(bank)
     return bank
 
@@ -85,12 +84,6 @@ def _as_bytes(classes: dict[str, torch.Tensor]) -> dict[str, Any]:
         name: ((images - low) * (255 / (high - low))).round().clamp(0, 255).byte().numpy()
         for name, images in classes.items()
     }
-
-
-def _deal(classes: tuple[str, ...]) -> tuple[Split, ...]:
-    hand = [split for split, share in SHARES.items() for _ in range(round(share * len(classes)))]
-    dealt = dict(zip(sorted(classes, key=digest), hand, strict=False))
-    return tuple(dealt.get(name, "train") for name in classes)
 
 
 def _refuse_shared_images(bank: Bank) -> None:

@@ -1,18 +1,20 @@
 """Finding source data on this machine, and reading folders and zips alike."""
 
+import hashlib
 import os
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from io import BytesIO
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Self
 from zipfile import BadZipFile, ZipFile
 
-import numpy as np
 from PIL import Image
 
 from kshotbench.datasets.bank import Bytes
+from kshotbench.datasets.pictures import opened
 from kshotbench.errors import InputError
+
+Stamp = list[tuple[str, int, int, int]]
 
 
 def find(*names: str, inside: tuple[str, ...]) -> Path | None:
@@ -28,49 +30,89 @@ def find(*names: str, inside: tuple[str, ...]) -> Path | None:
 
 
 def _files(folder: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not _hidden(name)]
+    """Links are followed, except back into a folder that they are in."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        links = [name for name in folders if (here / name).is_symlink()]
+        above = {own.resolve() for own in (here, *here.parents)} if links else set()
+        loops = {name for name in links if (here / name).resolve() in above}
+        folders[:] = [name for name in folders if not _hidden(name) and name not in loops]
         yield from (f"{parent}{os.sep}{name}" for name in names)
 
 
-def stamp(path: Path) -> list[tuple[str, int, int]]:
+def _hidden(name: str) -> bool:
+    return any(
+        part.startswith((".", "__MACOSX", "@eaDir")) and part != "." for part in name.split("/")
+    )
+
+
+def stamp(path: Path) -> Stamp:
     """A value that changes when the file, or any file in the folder, does."""
-    files = sorted(_files(path.resolve())) if path.is_dir() else [str(path.resolve())]
-    stats = zip(files, map(os.stat, files), strict=True)
-    return [(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+    return _stamp(sorted(_files(path.resolve())) if path.is_dir() else [str(path.resolve())])
+
+
+def _stamp(files: Sequence[str]) -> Stamp:
+    try:
+        stats = list(map(os.stat, files))
+    except OSError as error:
+        raise _missing(error) from None
+    return [
+        (file, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+        for file, s in zip(files, stats, strict=True)
+    ]
+
+
+def _missing(error: OSError) -> InputError:
+    return InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.")
 
 
 class Tree:
-    """The files of a folder or a zip, less the hidden ones that file managers leave."""
+    """The files of a folder or a zip, less the hidden ones. A zip is read in place."""
 
-    def __init__(self, path: Path, archive: ZipFile | None) -> None:
-        self.path, self.archive = path, archive
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.archive = None if path.is_dir() else ZipFile(path, metadata_encoding="utf-8")
+        except BadZipFile:
+            raise InputError(
+                f"{path} is not a zip; it may be a web page or a cut-off download. "
+                "Delete it or replace it with a good copy."
+            ) from None
+        except UnicodeDecodeError:
+            raise InputError(f"The names in {path} are not UTF-8. Unpack it first.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.archive:
+            self.archive.close()
 
     @property
     def names(self) -> list[str]:
         if self.archive:
             names = [name for name in self.archive.namelist() if not name.endswith("/")]
         else:
-            start = len(str(self.path)) + 1
+            start = len(str(self.path).rstrip(os.sep)) + 1
             names = [file[start:].replace(os.sep, "/") for file in _files(self.path)]
         return sorted(name for name in names if not _hidden(name))
 
-    def image(self, name: str) -> Image.Image:
-        try:
-            data = self.archive.read(name) if self.archive else (self.path / name).read_bytes()
-            image = Image.open(BytesIO(data))
-            image.load()
-        except (OSError, SyntaxError, BadZipFile, zlib.error):
-            raise InputError(
-                f"{name} in {self.path} is missing or unreadable. Replace it with a good copy."
-            ) from None
-        return image
+    def stamp(self, names: Sequence[str]) -> Stamp:
+        root = self.path.resolve()
+        return stamp(root) if self.archive else _stamp([str(root / name) for name in names])
 
-    def photos(self, names: Sequence[str], size: int) -> Bytes:
-        """[n,3,size,size]"""
-        images = (self.image(name).convert("RGB") for name in names)
-        resized = [image.resize((size, size), Image.Resampling.LANCZOS) for image in images]
-        return np.stack([np.asarray(image) for image in resized]).transpose(0, 3, 1, 2)
+    def picture(self, name: str) -> AbstractContextManager[Image.Image]:
+        try:
+            file = self.archive.open(name) if self.archive else (self.path / name).open("rb")
+        except OSError as error:
+            raise _missing(error) from None
+        except (BadZipFile, RuntimeError):
+            raise InputError(f"{self.path} is damaged or encrypted. Unpack it first.") from None
+        return opened(file, str(self.path / name))
 
 
 def by_content(images: Bytes) -> Bytes:
@@ -78,21 +120,5 @@ def by_content(images: Bytes) -> Bytes:
     return images[sorted(range(len(images)), key=lambda index: images[index].tobytes())]
 
 
-def _hidden(name: str) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
-
-
-@contextmanager
-def open_tree(path: Path) -> Iterator[Tree]:
-    if path.is_dir():
-        yield Tree(path, None)
-        return
-    try:
-        archive = ZipFile(path)
-    except BadZipFile:
-        raise InputError(
-            f"{path} is not a zip; it may be a web page or a cut-off download. "
-            "Delete it or replace it with a good copy."
-        ) from None
-    with archive:
-        yield Tree(path, archive)
+def fingerprint(image: Bytes) -> bytes:
+    return hashlib.sha256(image.tobytes()).digest()

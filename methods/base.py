@@ -1,5 +1,6 @@
 """The contract between a method and the harness."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -77,6 +78,8 @@ class Method(nn.Module):
 
     transductive: bool = False
     """Whether a query's prediction may depend on the other queries."""
+    outside_data: bool = False
+    """Whether it has learned from data other than the training classes."""
     trained_as: ClassVar["type[Method] | None"] = None
     """A base class that holds all the weights. Methods that name the same one share a training."""
 
@@ -125,6 +128,15 @@ class Method(nn.Module):
     def parameter_count(self) -> int:
         """The size that tables show."""
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+
+    def capacity(self) -> float:
+        """The most support images that it can take in."""
+        return math.inf
+
+    @classmethod
+    def inputs(cls, config: Any) -> str:
+        """A digest of any files that the method reads. Cells run again when it changes."""
+        return ""
 
     @classmethod
     def unavailable(cls) -> str:

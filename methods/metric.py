@@ -13,7 +13,7 @@ class Metric(Method):
         train_ways: Count = 60
         """Classes in a training episode, or as many as the data allows. Zero means the task's."""
         batch: PositiveInt = 1
-        steps: Count = 6000
+        steps: Count = 10_000
         lr: PositiveFloat = 5e-3
 
     def __init__(self, task: Task, config: Config) -> None:
@@ -24,4 +24,4 @@ class Metric(Method):
         return widen(self.encoder(images))
 
     def ways(self, labels: Tensor) -> int:
-        return labels.shape[1] // self.task.shots
+        return labels.shape[1] // self.task.shots if self.training else self.task.ways

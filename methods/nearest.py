@@ -21,10 +21,14 @@ class Seen(NamedTuple):
     """One-hot, or zero for an image without one: [B,S,L]."""
 
 
+SHARPNESS = 16
+"""Turns cosines into logits. It changes the probabilities, but no answer."""
+
+
 def nearest(queries: Tensor, seen: Seen) -> Tensor:
-    """[B,Q,F] -> [B,Q,L]: the cosine to the nearest example with each label, or -2 if none"""
+    """[B,Q,F] -> [B,Q,L], from the cosine to the nearest example with each label, or -2 if none"""
     likeness = cosine(queries, seen.features)
-    return torch.where(seen.labels[:, None] > 0, likeness[..., None], -2).amax(2)
+    return SHARPNESS * torch.where(seen.labels[:, None] > 0, likeness[..., None], -2).amax(2)
 
 
 @register("nearest")

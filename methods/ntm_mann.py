@@ -114,6 +114,9 @@ class NtmMann(Recurrent[State]):
         decode = self.readout.weight.zero_()[:, self.config.hidden :].view(labels, heads, width)
         decode[..., :columns] = code.T[:, None] * 6 / (length * heads)
 
+    def capacity(self) -> float:
+        return self.config.rows // self.config.heads
+
     def advance(
         self, state: State | None, features: Tensor, labels: Tensor
     ) -> tuple[Tensor, State]:

@@ -64,6 +64,14 @@ def class_means(features: Tensor, labels: Tensor, ways: int) -> Tensor:
         return members @ features / members.sum(-1, keepdim=True).clamp(min=1)
 
 
+def ridge(features: Tensor, targets: Tensor, penalty: Tensor | float) -> Tensor:
+    """X^T (X X^T + penalty I)^-1 Y: features [B,S,F], targets [B,S,N] -> weights [B,F,N]"""
+    with full_precision(features):
+        eye = torch.eye(features.shape[1], device=features.device)
+        solved: Tensor = torch.linalg.solve(features @ features.mT + penalty * eye, targets)
+        return features.mT @ solved
+
+
 def tanh(values: Tensor) -> Tensor:
     """On a CPU, torch's sigmoid is several times as fast as its tanh."""
     if values.is_cpu and values.numel() > 8192:

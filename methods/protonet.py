@@ -3,7 +3,7 @@
     c_n = the mean of f(x) over the support images of class n
     logit_n = -t |f(x) - c_n|^2
 
-The paper has t = 1. Here it is learned, and starts at a value that suits the width of f.
+The paper has t = 1. Here t is learned, and f has unit length.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kshotbench.methods.base import Task
 from kshotbench.methods.metric import Metric
-from kshotbench.methods.ops import class_means, full_precision
+from kshotbench.methods.ops import class_means, full_precision, unit
 from kshotbench.methods.registry import register
 
 
@@ -21,13 +21,13 @@ from kshotbench.methods.registry import register
 class ProtoNet(Metric):
     def __init__(self, task: Task, config: Metric.Config) -> None:
         super().__init__(task, config)
-        self.log_t = nn.Parameter(torch.tensor(math.log(8 / self.encoder.size)))
+        self.log_t = nn.Parameter(torch.tensor(math.log(6)))
 
     def adapt(self, images: Tensor, labels: Tensor) -> Tensor:
         """-> prototypes [B,N,F]"""
-        return class_means(self.embed(images), labels, self.ways(labels))
+        return class_means(unit(self.embed(images)), labels, self.ways(labels))
 
     def predict(self, state: Tensor, images: Tensor) -> Tensor:
-        features = self.embed(images)
+        features = unit(self.embed(images))
         with full_precision(features):  # |f(x)|^2 is the same for every class, and is left out.
             return self.log_t.exp() * (2 * features @ state.mT - state.square().sum(-1)[:, None])

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from kshotbench.methods.base import Task
 from kshotbench.methods.metric import Metric
-from kshotbench.methods.ops import full_precision, one_hot, unit
+from kshotbench.methods.ops import full_precision, one_hot, ridge, unit
 from kshotbench.methods.registry import register
 
 
@@ -30,11 +30,8 @@ class R2D2(Metric):
     def adapt(self, images: Tensor, labels: Tensor) -> Tensor:
         """-> W [B,F,N]"""
         features = unit(self.embed(images))
-        with full_precision(features):
-            ridge = self.log_lambda.exp() * torch.eye(labels.shape[1], device=labels.device)
-            targets = one_hot(labels, features, self.ways(labels))
-            solved: Tensor = torch.linalg.solve(features @ features.mT + ridge, targets)
-            return features.mT @ solved
+        targets = one_hot(labels, features, self.ways(labels))
+        return ridge(features, targets, self.log_lambda.exp())
 
     def predict(self, state: Tensor, images: Tensor) -> Tensor:
         features = unit(self.embed(images))

@@ -34,6 +34,8 @@ def served(tmp_path_factory):
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_ENDPOINT", os.environ["KSHOTBENCH_MIRROR"])
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
         patch.setenv("COLUMNS", "80")
         patch.delenv("KSHOTBENCH_DATA", raising=False)
         yield folder

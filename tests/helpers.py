@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from kshotbench import Task
 from kshotbench.bench import cli, grid, settings
@@ -75,3 +76,21 @@ def noise_bank(counts=(12,) * 30, shape=(1, 16, 16), seed=0, **options):
     }
     splits = tuple(SPLITS[index % 3] for index in range(len(counts)))
     return Bank("noise", store(classes), splits, **options)
+
+
+def save(image, path, **options):
+    """Write an array or a PIL image, in the format that the path's suffix names."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+
+
+def folder_of(root, counts, seed=0):
+    """A folder for each class, of noisy copies of one picture in its own colour."""
+    random = np.random.default_rng(seed)
+    for name, count in counts.items():
+        picture = random.integers(0, 100, (20, 20, 3)) + random.integers(0, 130, 3)
+        for index in range(count):
+            noisy = picture + random.integers(0, 20, picture.shape)
+            save(noisy.astype("uint8"), Path(root) / name / f"{index}.png")
+    return Path(root)

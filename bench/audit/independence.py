@@ -52,7 +52,7 @@ def faults(experiment: Experiment, model: Method, before: list[Tensor]) -> list[
 
 
 def _episodic(experiment: Experiment, model: Method) -> Iterator[str]:
-    feed, keys = experiment.held_out("val", 4)
+    feed, keys = experiment.held_out("test", 4)
     task, count = feed.task, min(QUERIES, feed.queries)
     support, query = feed.sampler.episodes(keys, task.ways, task.shots, count)
     examples, questions = feed.renderer(support), feed.renderer(query)
@@ -90,7 +90,7 @@ def _episodic(experiment: Experiment, model: Method) -> Iterator[str]:
 
 def stream_of(experiment: Experiment, episodes: int) -> tuple[Tensor, Tensor]:
     """Images [B,T,C,H,W] and labels [B,T,L] of a few steps, for a recurrent method."""
-    feed, keys = experiment.held_out("val", episodes)
+    feed, keys = experiment.held_out("test", episodes)
     draw = feed.sampler.rounds(keys, feed.task.ways, min(2, feed.sampler.fewest_images))
     images, size = feed.renderer(draw), feed.task.label_size
     return images, one_hot(torch.tensor(draw.labels) % size, size).to(images)

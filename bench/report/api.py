@@ -59,9 +59,9 @@ class Leaderboard:
             (out / name).unlink(missing_ok=True)
         if self.entries:
             figures.leaderboard(self.frame, out / "leaderboard.png")
-        if trained := [entry for entry in self.entries if entry.first.history.curve]:
+        if any(entry.first.history.curve for entry in self.entries):
             draw = curves.instances if "instance" in self.frame else curves.learning
-            draw(trained, out / "curves.png")
+            draw(self.entries, out / "curves.png")
         for entry in self.entries:
             path = out / "traces" / f"{entry.cell.stem}.png"
             if entry.first.traces and not path.exists():

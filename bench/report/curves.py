@@ -30,10 +30,12 @@ def _panels(path: Path, count: int, first: Record) -> Iterator[list[Axes]]:
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
-def _lines(panel: Axes, rows: list[tuple[str, int, float | None]], **labels: str) -> None:
+def _lines(
+    panel: Axes, rows: list[tuple[str, int, float | None]], known: Sequence[str], **labels: str
+) -> None:
     """A line for each name through its (x, y), with a band over the range of the seeds."""
     data = pd.DataFrame(rows, columns=["name", "x", "y"])
-    palette = colours(list(data["name"].unique()))
+    palette = colours(known if data["name"].isin(known).all() else data["name"])
     sns.lineplot(
         data, x="x", y="y", hue="name", palette=palette, errorbar=("pi", 100), marker=".", ax=panel
     )
@@ -47,17 +49,23 @@ Lines = dict[str, list[tuple[str, Entry]]]
 
 
 def _arrange(entries: Sequence[Entry]) -> Lines:
-    """A panel for each task, then one for each setting that is swept."""
+    """A panel for each task, then for pretrainings, then for each setting that is swept."""
     tasks: Lines = {}
     sweeps: Lines = {}
+    pretrainings = set()
     for (task, method), own in group(entries, lambda e: (e.cell.task, e.cell.method)).items():
         first = own[0].cell.settings
         swept = {key for entry in own for key in first if entry.cell.settings[key] != first[key]}
         changes = {e.label: tuple(sorted(swept.intersection(e.first.changed))) for e in own}
         usual = [entry for entry in own if not changes[entry.label]]
         for entry in usual:
-            name = entry.label + " (pretraining)" * entry.first.history.pretrained
-            tasks.setdefault(str(task), []).append((name, entry))
+            if not entry.first.history.pretrained:
+                tasks.setdefault(str(task), []).append((entry.label, entry))
+            elif entry.first.weights not in pretrainings:
+                pretrainings.add(entry.first.weights)
+                sweeps.setdefault("pretraining, scored at one shot", []).append(
+                    (entry.label, entry)
+                )
         for keys in filter(None, dict.fromkeys(changes.values())):
             sweeps[f"{method}, {task}: {', '.join(keys)}"] = [
                 (" ".join(f"{key}={entry.cell.settings[key]}" for key in keys), entry)
@@ -69,6 +77,8 @@ def _arrange(entries: Sequence[Entry]) -> Lines:
 
 def learning(entries: Sequence[Entry], path: Path) -> None:
     """Held-out accuracy over training steps."""
+    labels = [entry.label for entry in entries]
+    entries = [entry for entry in entries if entry.first.history.curve]
     panels = _arrange(entries)
     split = (
         "test" if all(e.first.history.curve[0].test is not None for e in entries) else "validation"
@@ -81,11 +91,14 @@ def learning(entries: Sequence[Entry], path: Path) -> None:
                 for record in entry.records
                 for point in record.history.curve
             ]
-            _lines(panel, rows, title=title, xlabel="iterations", ylabel=f"{split} accuracy, %")
+            _lines(
+                panel, rows, labels, title=title, xlabel="iterations", ylabel=f"{split} accuracy, %"
+            )
 
 
 def instances(entries: Sequence[Entry], path: Path) -> None:
     """Online accuracy over training, by the how-manyth time that a class has appeared."""
+    entries = [entry for entry in entries if entry.first.history.curve]
     with _panels(path, len(entries), entries[0].first) as axes:
         for panel, entry in zip(axes, entries, strict=True):
             batch = int(str(entry.cell.settings["batch"]))
@@ -96,7 +109,7 @@ def instances(entries: Sequence[Entry], path: Path) -> None:
                 for point in record.history.curve
             ]
             title = f"{entry.label}, {entry.cell.task}"
-            _lines(panel, rows, title=title, xlabel="episodes", ylabel="validation accuracy, %")
+            _lines(panel, rows, (), title=title, xlabel="episodes", ylabel="validation accuracy, %")
             panel.set(ylim=(-2, 102))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import TypeVar
 
 from kshotbench.bench.records import Cell, Record
@@ -10,7 +11,7 @@ from kshotbench.bench.records import Cell, Record
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-IN_COLUMNS = {"encoder", "filters", "steps"}
+IN_COLUMNS = {"encoder", "filters", "model", "steps"}
 """Settings that tables show anyway, so that a label needs them only to tell two rows apart."""
 
 
@@ -33,7 +34,8 @@ class Entry:
     @property
     def encoder(self) -> str:
         settings = self.cell.settings
-        name, filters = str(settings.get("encoder", "pixels")), settings.get("filters")
+        model = PurePath(str(settings.get("model", "pixels"))).name
+        name, filters = str(settings.get("encoder", model)), settings.get("filters")
         return f"{name}-{filters}" if filters and name != "pixels" else name
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from kshotbench.bench.report.frame import PASSED
 from kshotbench.bench.report.published import Published, matching
 
-RANKS = ["", ", transductive", ", FAILED THE AUDIT"]
+RANKS = ["", "transductive", "outside data", "transductive, outside data", "FAILED THE AUDIT"]
 """What is ranked apart, as the end of its table's title."""
 INSTANCES = {1: "1st", 2: "2nd", 3: "3rd", 4: "4th", 5: "5th", 10: "10th"}
 DASH = "-"
@@ -34,19 +34,19 @@ def tables(frame: pd.DataFrame) -> Iterator[Table]:
     for _, part in frame.groupby(["dataset", "protocol"], sort=False):
         first = part.iloc[0]
         where = caption(first["dataset"], first["protocol"], bool(first["synthetic"]))
-        for rank, ranked in part.groupby(_ranks(part)):
+        for rank, ranked in part.groupby(ranks(part)):
             accuracy = _online if first["protocol"] == "online" else _accuracy
-            yield from accuracy(ranked, where + RANKS[int(str(rank))])
+            yield from accuracy(ranked, ", ".join(filter(None, [where, RANKS[int(str(rank))]])))
         if first["protocol"] != "online":
             yield from _beside_published(part, where)
         for hardware, timed in part.drop_duplicates(["method", "task"]).groupby("hardware"):
             yield _cost(timed, where, str(hardware))
 
 
-def _ranks(part: pd.DataFrame) -> "pd.Series[int]":
+def ranks(part: pd.DataFrame) -> "pd.Series[int]":
     """Where in RANKS each row belongs. A method that failed the audit on one task moves whole."""
     failed = (part["audit"] != PASSED).groupby(part["method"]).transform("any")
-    return part["transductive"].astype(int).mask(failed, 2)
+    return (part["transductive"].astype(int) + 2 * part["outside_data"]).mask(failed, 4)
 
 
 def _accuracy(part: pd.DataFrame, where: str) -> Iterator[Table]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kshotbench.bench.audit.check import check as check
+    from kshotbench.bench.prediction import predict as predict
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.runner import run as run
     from kshotbench.datasets.handout import HomeworkSampler as HomeworkSampler
@@ -28,6 +29,7 @@ _HOMES = {
     "Task": "methods.base",
     "check": "bench.audit.check",
     "from_pairs": "datasets.pairs",
+    "predict": "bench.prediction",
     "register": "methods.registry",
     "report": "bench.report.api",
     "run": "bench.runner",

@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
+from platformdirs import user_cache_path
+
+
+def cache_folder() -> Path:
+    return user_cache_path("kshotbench")
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:

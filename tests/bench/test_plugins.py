@@ -112,7 +112,7 @@ def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs, monkey
     assert names() == first
     Path("aide.py").write_text("N = 2")
     assert not (second := names()) & first
-    code = plan(glyphs, "mine")[0].cell.code
+    code = plan(glyphs, "mine")[0].source_code
     path.write_text(path.read_text().replace("dim=-1", "dim=2"))
     with pytest.raises(RuntimeError, match="changed during the run"):
         set_up({}, {f"{entries()['mine'].cls.__module__}:MineLearner": code})

@@ -93,7 +93,7 @@ def test_the_online_protocol(glyphs):
     [
         (["--method", "ntm-man"], "Did you mean 'ntm-mann'"),
         (["--task", "3w1s", "--task", "2000w1s"], "Use fewer ways"),
-        (["--task", "5w20s"], "has 20. Use fewer shots"),
+        (["--task", "5w20s"], "character00 has 20"),
         (["--task", "five"], "5w1s"),
         (["--task", "1w1s"], "at least 2 ways"),
         (["--task", "5w50t"], "--protocol online"),

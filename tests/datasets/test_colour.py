@@ -9,9 +9,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from helpers import command
+from helpers import command, save
 from kshotbench import InputError
 from kshotbench.datasets import catalog, cifar_fs, safe_pickle
 from kshotbench.datasets.mini_imagenet import PICKLES
@@ -22,11 +21,6 @@ MADE_UP = {
 }
 
 
-def save(image, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(image).save(path, "png")
-
-
 def three_shapes(root, splits):
     """Generated images under these file names and labels, in each of miniImageNet's shapes."""
     random = np.random.default_rng(0)
@@ -34,8 +28,8 @@ def three_shapes(root, splits):
         images = random.integers(0, 256, (len(rows), 3, 3, 3), "uint8").repeat(28, 1).repeat(28, 2)
         members = {}
         for index, (name, label) in enumerate(rows):
-            save(images[index], root / "csv/mini-imagenet/images" / name)
-            save(images[index], root / "folders" / split / label / name)
+            save(images[index], root / "csv/mini-imagenet/images" / name, format="png")
+            save(images[index], root / "folders" / split / label / name, format="png")
             members.setdefault(label, []).insert(0, index)
         lines = ["filename,label", *map(",".join, rows)]
         (root / f"csv/mini-imagenet/{split}.csv").write_text("\n".join(lines))

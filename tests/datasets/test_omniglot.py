@@ -57,7 +57,7 @@ def test_decoding_happens_once_until_a_file_changes(unpacked, monkeypatch):
     monkeypatch.setenv("KSHOTBENCH_DATA", str(unpacked))
     first = catalog.load("omniglot")
     with monkeypatch.context() as patch:
-        patch.delattr(Tree, "image")
+        patch.delattr(Tree, "picture")
         assert catalog.load("omniglot") == first
     Image.new("1", (105, 105)).save(next(unpacked.rglob("07.png")))
     assert catalog.load("omniglot").digest != first.digest

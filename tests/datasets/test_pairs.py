@@ -18,7 +18,7 @@ def test_every_form_of_an_image_gives_one_dataset():
     forms = [IMAGES, map(Image.fromarray, IMAGES), PLANES, PLANES / 255, PLANES.float()]
     banks = [from_pairs(list(zip(form, LABELS, strict=True))) for form in forms]
     assert len({bank.digest for bank in banks}) == 1
-    assert [banks[0].splits.count(split) for split in ("train", "val", "test")] == [16, 4, 5]
+    assert [banks[0].splits.count(split) for split in ("train", "val", "test")] == [15, 5, 5]
 
 
 def test_normalised_images_are_not_clipped():
@@ -48,7 +48,7 @@ def test_learn2learn_runs_on_a_meta_dataset():
 
     data = MetaDataset(TensorDataset(PLANES, LABELS))
     methods = ["l2l-maml", "l2l-metasgd"]
-    frame = kshotbench.run(dataset=data, methods=methods, tasks=["2w1s"], steps=2, episodes=10,
-                           settings={"validation_episodes": 2, "validations": 1}, jobs=1)  # fmt: skip
+    small = {"steps": 2, "episodes": 10, "validation_episodes": 2, "validations": 1}
+    frame = kshotbench.run(dataset=data, methods=methods, tasks=["2w1s"], settings=small, jobs=1)
     assert frame["method"].tolist() == methods
     assert frame["transductive"].all() and (frame["audit"] == "passed").all()

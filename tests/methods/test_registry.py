@@ -7,7 +7,12 @@ from helpers import needs_learn2learn, noise_bank, plan
 from kshotbench.bench.experiment import is_trained
 from kshotbench.methods.discovery import entries
 
-NAMES = [pytest.param(n, marks=[needs_learn2learn] * n.startswith("l2l-")) for n in entries()]
+# `pretrained` needs a model, and test_pretrained.py audits it on one that it makes.
+NAMES = [
+    pytest.param(name, marks=[needs_learn2learn] * name.startswith("l2l-"))
+    for name in entries()
+    if not name.startswith("pretrained")
+]
 BARE = [name for name in NAMES if ":" not in name.values[0]]
 SHORT = {"episodes": 100, "queries": 5, "validations": 1, "validation_episodes": 4}
 

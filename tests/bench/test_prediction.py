@@ -1,0 +1,108 @@
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import kshotbench
+from helpers import command, folder_of, save
+from kshotbench import InputError
+from kshotbench.bench.prediction import _support
+from kshotbench.datasets import catalog, derived
+
+METHODS = ["protonet", "matchingnet", "r2d2", "finetune", "nearest", "lstm-mann", "ntm-mann"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, served):
+    """A record of each method, trained on one folder and tested on four classes of another."""
+    root = tmp_path_factory.mktemp("trained")
+    source = folder_of(root / "source", {f"c{index}": 5 for index in range(30)})
+    mine = folder_of(root / "mine", dict.fromkeys("wxyz", 4), seed=1)
+    small = {"steps": 40, "episodes": 10, "validations": 1, "validation_episodes": 4}
+    frame = kshotbench.run(
+        dataset=source, test_dataset=mine, methods=METHODS, tasks=["3w1s"], settings=small, out=root
+    )
+    assert set(frame["dataset"]) == {"source to mine"}
+    return {name: next(root.glob(f"records/{name}.*")) for name in METHODS}
+
+
+def photos(counts):
+    """A support folder with these counts, and one more image of each class to label."""
+    folder_of("support", {name: count + 1 for name, count in counts.items()}, seed=2)
+    Path("new").mkdir()
+    for name in counts:
+        Path(f"support/{name}/0.png").rename(f"new/{name}.png")
+
+
+@pytest.mark.parametrize("name", METHODS[:5])
+def test_any_number_of_classes_and_uneven_shots(trained, name):
+    photos({"007": 1, "NA": 4, "b c": 2, "é": 1, "z": 7})
+    frame = kshotbench.predict(trained[name], "support", "new")
+    assert frame["label"].tolist() == [Path(path).stem for path in frame["path"]]
+    assert frame["probability"].between(0.2, 1).all() and len(frame) == 5
+
+
+def test_weights_a_record_and_a_folder_of_one_run_agree(trained):
+    photos({"=a": 1, "b": 2})
+    record = trained["finetune"]
+    with pytest.raises(InputError, match="holds 7 runs"):
+        kshotbench.predict(record.parents[1], "support", "new")
+    Path("one").mkdir()
+    shutil.copy(record, "one")
+    with pytest.raises(InputError, match="are missing"):
+        kshotbench.predict("one", "support", "new")
+    name = kshotbench.bench.records.load(record).weights
+    weights = shutil.copy(record.parents[1] / "weights" / name, "one")
+    outputs = {
+        command("predict", "--model", run, "--support", "support", "new/b.png", "new").out
+        for run in (record, "one", weights)
+    }
+    (output,) = outputs
+    assert [row["label"] for row in csv.DictReader(io.StringIO(output))] == ["b", "'=a", "b"]
+    assert output.startswith("path,label,probability\n")
+
+
+def test_a_method_tied_to_its_task_says_so(trained):
+    photos({"a": 9, "b": 9, "c": 1, "d": 1})
+    with pytest.raises(InputError, match="tied to 3 classes, and the support set has 4"):
+        kshotbench.predict(trained["lstm-mann"], "support", "new")
+    shutil.rmtree("support/d")
+    assert len(kshotbench.predict(trained["lstm-mann"], "support", "new")) == 4
+    with pytest.raises(InputError, match="holds 16 examples"):
+        kshotbench.predict(trained["ntm-mann"], "support", "new")
+
+
+def test_bad_input_is_named(trained):
+    photos({"a": 1, "b": 1})
+    Path("junk.safetensors").write_text("junk")
+    good = trained["nearest"]
+    for run, support, image, words in [
+        ("junk.safetensors", "support", "new", "damaged"),
+        ("none", "support", "new", "no run at"),
+        (good, "none", "new", "no support folder"),
+        (good, "new", "new", "folder of its own"),
+        (good, "support", "none.png", "none.png"),
+        (good, "support", "junk.safetensors", "unreadable"),
+    ]:
+        outcome = command("predict", "--model", run, "--support", support, image)
+        assert outcome.status == 2 and words in outcome.err
+
+
+@pytest.mark.parametrize("name", ["omniglot", "omniglot:homework"])
+def test_original_drawings_are_prepared_as_in_training(real_data, name):
+    from kshotbench.datasets.omniglot import _originals
+    from kshotbench.datasets.sources import Tree
+
+    bank = catalog.load(name)
+    with Tree(_originals()[0]) as tree:
+        for character, label in enumerate(bank.pixels.classes[:2]):
+            with tree.picture(next(file for file in tree.names if label in file)) as image:
+                save(image, f"support/{character}/drawing.png")
+    assert Image.open("support/0/drawing.png").size == (105, 105)
+    _, images, labels = _support(Path("support"), derived.preparation(bank))
+    stored = torch.tensor(bank.pixels.read()[[0, 20]])
+    assert torch.equal((images[0] * 255).round().byte(), stored[labels])
