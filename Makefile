@@ -35,5 +35,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	@$(INSTALL) --editable ".[dev,hub]" >&2
+	@$(INSTALL) --editable ".[dev,dask,hub]" >&2
 	@touch $@

@@ -52,11 +52,14 @@ def run(
     jobs: Annotated[
         int | None, option("--jobs", "N", "Cells at once. Default: one a core.")
     ] = None,
+    scheduler: Annotated[
+        str | None, option("--scheduler", "ADDRESS", "Run on a Dask cluster.")
+    ] = None,
     out: Annotated[Path | None, option("--out", "DIR", "Default: results/local/SUITE.")] = None,
-    dry_run: Annotated[bool, option("--dry-run", "", "List the cells, and run none.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "", "List the cells and the time left.")] = False,
 ) -> None:
     """Train and score a suite, and print its leaderboard. Options override the suite."""
-    from kshotbench.bench.execution import stored, title
+    from kshotbench.bench.forecast import forecast
     from kshotbench.bench.runner import prepare
     from kshotbench.console import messages
 
@@ -64,12 +67,16 @@ def run(
     budgets = {"steps": steps, "episodes": episodes, "test_dataset": test_dataset}
     given = {**options, **budgets, **dict(map(_pair, changes or []))}
     with messages():
-        plan = prepare(suite, given, dataset, plugins or [], device, jobs, out)
+        plan = prepare(suite, given, dataset, plugins or [], device, jobs, out, scheduler)
         if dry_run:
-            for cell in plan.cells:
-                print("done " if stored(cell, plan.out) else "to do", title(cell))
+            for line in forecast(plan.cells, plan.out, plan.local_jobs):
+                print(line)
             return
-        board = plan.execute()
+        try:
+            board = plan.execute()
+        except KeyboardInterrupt:
+            print("Interrupted. The same command carries on from here.", file=sys.stderr)
+            raise typer.Exit(130) from None
     print(board.render("table"), end="")
     raise typer.Exit(1 if board.failures else 0)
 
@@ -192,5 +199,9 @@ def main() -> None:
         print(error, file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        print(f"{error.filename2 or error.filename or 'Error'}: {error.strerror}.", file=sys.stderr)
+        where = error.filename or "a file"
+        print(
+            f"Cannot use {where}: {error.strerror or error}. What was stored is unharmed.",
+            file=sys.stderr,
+        )
         sys.exit(1)

@@ -1,21 +1,18 @@
 """Running the cells that have no record yet, then timing them with the machine to themselves."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from kshotbench.bench import records
+from kshotbench.bench import failures, records
+from kshotbench.bench.executors import Executor, Work
 from kshotbench.bench.grid import Planned
-from kshotbench.bench.jobs import score_cell, set_up, time_cell
-from kshotbench.bench.pool import Done, Failed, Pool, Work
+from kshotbench.bench.jobs import score_cell, time_cell
 from kshotbench.bench.records import Record
+from kshotbench.bench.workers import Done, Failed
 from kshotbench.console import bars
-from kshotbench.errors import InputError
-from kshotbench.files import write_text
-from kshotbench.methods.discovery import plugin_files
 
 log = logging.getLogger("kshotbench")
 
@@ -28,76 +25,72 @@ def title(planned: Planned) -> str:
 
 def stored(planned: Planned, out: Path) -> Record | None:
     path = records.path_of(planned.cell, out)
-    if not path.exists():
-        return None
     try:
-        return records.load(path)
-    except InputError:
-        log.warning("%s cannot be read, so its cell runs again.", path)
+        return records.load(path) if path.exists() else None
+    except records.Damaged:
+        log.warning("%s is damaged, so its cell runs again.", path)
         return None
 
 
 @dataclass
 class Execution:
+    cells: Sequence[Planned]
     out: Path
-    records: dict[str, Record] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
+    results: dict[str, Record] = field(default_factory=dict)
+    failed: list[failures.Failure] = field(default_factory=list)
 
-    def run(self, cells: Sequence[Planned], jobs: int) -> None:
-        self.records = {p.cell.key: record for p in cells if (record := stored(p, self.out))}
-        missing = sorted((p for p in cells if p.cell.key not in self.records), key=_order)
-        log.info("%d of %d cells to run, %d at a time.", len(missing), len(cells), jobs)
-        with Pool(_set_up(cells)) as pool:
-            work = [partial(score_cell, planned, self.out) for planned in missing]
-            for planned, record in self._follow(pool, "Cells", missing, work, jobs):
+    def run(self, connect: Callable[[], Executor]) -> None:
+        self.results = {p.cell.key: record for p in self.cells if (record := stored(p, self.out))}
+        missing = sorted((p for p in self.cells if p.cell.key not in self.results), key=_order)
+        log.info("%d of %d cells to run.", len(missing), len(self.cells))
+        if not missing and not self._untimed():
+            return
+        with connect() as executor:
+            work = [Work(partial(score_cell, planned), planned.weights) for planned in missing]
+            for planned, record in self._follow(executor, missing, work, alone=False):
                 log.info("%6.2f%%  %s", record.scores.accuracy, title(planned))
                 for fault in record.audit:
                     log.warning("%s failed the audit. %s", title(planned), fault)
-            done = [(p, self.records[p.cell.key]) for p in cells if p.cell.key in self.records]
-            untimed = [(planned, record) for planned, record in done if not record.speed]
-            if untimed:
+            if untimed := self._untimed():
                 log.info("Timing the cells one at a time.")
-            work = [partial(time_cell, planned, record, self.out) for planned, record in untimed]
-            list(self._follow(pool, "Timing", [planned for planned, _ in untimed], work, 1))
+            work = [
+                Work(partial(time_cell, planned, self.results[planned.cell.key]), planned.weights)
+                for planned in untimed
+            ]
+            for _ in self._follow(executor, untimed, work, alone=True):
+                pass
+
+    def _untimed(self) -> list[Planned]:
+        """One of each set of cells that differ only in their seed, if none of them is timed."""
+        timed = {record.cell.pool for record in self.results.values() if record.speed}
+        done = (planned for planned in self.cells[::-1] if planned.cell.key in self.results)
+        return [p for pool, p in {p.cell.pool: p for p in done}.items() if pool not in timed]
 
     def _follow(
-        self,
-        pool: Pool,
-        name: str,
-        cells: Sequence[Planned],
-        work: Sequence[Work[Record]],
-        jobs: int,
+        self, executor: Executor, cells: Sequence[Planned], work: Sequence[Work], alone: bool
     ) -> Iterator[tuple[Planned, Record]]:
         """Run the work of each cell under progress bars, and store what comes of it."""
         with bars() as progress:
-            whole, own = progress.add_task(name, total=len(cells)), {}
-            for index, event in pool.run(work, jobs, _trainings_first(cells)):
+            whole, own = progress.add_task("Timing" if alone else "Cells", total=len(cells)), {}
+            for index, event in executor.run(work, alone):
                 planned = cells[index]
-                if index not in own:
-                    own[index] = progress.add_task(title(planned), total=1)
                 if not isinstance(event, Done | Failed):
-                    progress.update(own[index], completed=event.share)
+                    if index not in own:
+                        own[index] = progress.add_task(title(planned), total=1)
+                    progress.update(own[index], completed=event)
                     continue
-                progress.remove_task(own.pop(index))
+                if index in own:
+                    progress.remove_task(own.pop(index))
                 progress.advance(whole)
-                log_file = self.out / "failures" / f"{planned.cell.stem}.txt"
                 if isinstance(event, Failed):
-                    write_text(log_file, event.details)
-                    self.failures.append(f"{title(planned)} failed: {event.cause} See {log_file}")
-                    log.warning("%s", self.failures[-1])
+                    self.failed.append(
+                        failures.save(planned.cell, event.cause, event.details, self.out)
+                    )
+                    log.warning("%s", self.failed[-1])
                 else:
-                    log_file.unlink(missing_ok=True)
-                    records.save(event.result, self.out)
-                    self.records[planned.cell.key] = event.result
-                    yield planned, event.result
-
-
-def _set_up(cells: Sequence[Planned]) -> Callable[[], None]:
-    """Classes from a notebook or a function are sent to workers whole. The rest they import."""
-    codes = {planned.experiment.cls: planned.source_code for planned in cells}
-    places = {f"{cls.__module__}:{cls.__qualname__}": code for cls, code in codes.items()}
-    imported = {k: v for k, v in places.items() if not re.search("^__main__:|<locals>", k)}
-    return partial(set_up, plugin_files(codes), imported)
+                    record = self.results[planned.cell.key] = records.save(event.result, self.out)
+                    failures.clear(planned.cell, self.out)
+                    yield planned, record
 
 
 def _order(planned: Planned) -> tuple[bool, int]:
@@ -110,13 +103,3 @@ def _order(planned: Planned) -> tuple[bool, int]:
     if planned.experiment.cls.has("classify"):
         images = 2
     return True, -settings["steps"] * settings["batch"] * images
-
-
-def _trainings_first(cells: Sequence[Planned]) -> list[int | None]:
-    """For each cell, the earlier one that trains the weights that they share."""
-    first: dict[str | None, int] = {}
-    owners = [first.setdefault(planned.weights, index) for index, planned in enumerate(cells)]
-    return [
-        owner if planned.weights and owner != index else None
-        for index, (planned, owner) in enumerate(zip(cells, owners, strict=True))
-    ]

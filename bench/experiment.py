@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kshotbench.bench.checkpoints import Checkpoint
 from kshotbench.bench.protocols import PROTOCOLS, Feed, Flat
 from kshotbench.bench.records import Cell, History, Scores
 from kshotbench.bench.scoring import score
@@ -82,10 +83,12 @@ class Experiment:
         feed = self._feed(kind, task, "train", config.train_queries, config.quarter_turns)
         return Trainer(model, replace(feed, augment=config.augment), self.cell.seed)
 
-    def train(self, model: Method, report: Callable[[float], None]) -> History:
+    def train(
+        self, model: Method, report: Callable[[float], None], checkpoint: Checkpoint | None = None
+    ) -> History:
         plan = self.cell.validation
         watch = (lambda m: self._score(m, "test", plan.episodes)) if plan.test_curve else None
-        return train(self.trainer(model), plan.times, self.validate, watch, report)
+        return train(self.trainer(model), plan.times, self.validate, watch, report, checkpoint)
 
     def choose(self, model: Method) -> dict[str, float]:
         """Give the model the best of its candidate settings on validation episodes."""

@@ -44,6 +44,13 @@ def fingerprint(cls: type) -> str:
     return digest(cls.__qualname__, shape, sorted(walk.sources.values()))
 
 
+def source_files(cls: type) -> list[Path]:
+    """The user's own files among those that the fingerprint covers."""
+    walk = _Walk(cls.__module__.partition(".")[0])
+    walk.value(cls)
+    return [path for name, path in walk.files.items() if not name.startswith("kshotbench.")]
+
+
 class _Walk:
     """Collects modules by their source. What a notebook or a script defines has no source that
     can be trusted, and is described by its bytecode and the values that it refers to."""
@@ -51,6 +58,7 @@ class _Walk:
     def __init__(self, package: str) -> None:
         self.packages = {"kshotbench", package}
         self.sources: dict[str, str] = {}
+        self.files: dict[str, Path] = {}
         self.seen: set[int] = set()
 
     def module(self, module: ModuleType | None) -> None:
@@ -61,6 +69,7 @@ class _Walk:
         library = file.startswith(LIBRARIES) and name.partition(".")[0] not in self.packages
         if library or name in self.sources or name in BYSTANDERS:
             return
+        self.files[name] = Path(file)
         self.sources[name], imports = _read(Path(file).read_bytes(), module.__package__)
         for other in imports:
             self.module(sys.modules.get(other) or _beside(file, other))

@@ -32,6 +32,7 @@ class Planned:
     """The name of the weights file, which cells that share a training have in common."""
     source_code: str
     """The fingerprint of the method's class."""
+    checkpoint_seconds: float
 
     @property
     def cell(self) -> Cell:
@@ -88,7 +89,10 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
                 _weights_name(source, code(source.cls) + inputs) if is_trained(config) else None
             )
             changed = [key for key in resolved if resolved[key] != usual[key]]
-            cells.setdefault(cell.key, Planned(experiment, changed, weights, code(method.cls)))
+            cells.setdefault(
+                cell.key,
+                Planned(experiment, changed, weights, code(method.cls), suite.checkpoint_seconds),
+            )
     return list(cells.values())
 
 

@@ -1,5 +1,6 @@
 """What this machine can do, and the process-wide settings that a cell runs under."""
 
+import os
 import platform
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,9 @@ from kshotbench.errors import InputError
 CELLS_ON_A_GPU = 4
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None, remote: bool = False) -> torch.device:
+    if remote and name in (None, "cpu", "cuda"):
+        return torch.device(name or "cpu")
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
@@ -30,13 +33,21 @@ def choose_compute(device: torch.device, precision: str, threads: int) -> Comput
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+        return not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def usual_jobs(compute: Compute) -> int:
+def usual_jobs(device: torch.device, compute: Compute) -> int:
     jobs = max(1, int(loky.cpu_count()) // compute.threads)
-    return min(jobs, CELLS_ON_A_GPU) if compute.device == "cuda" else jobs
+    return min(jobs, CELLS_ON_A_GPU * len(environments(device))) if device.type == "cuda" else jobs
+
+
+def environments(device: torch.device) -> list[dict[str, str]]:
+    """One for each GPU that workers take in turn, each seeing its own as the only one."""
+    count = torch.cuda.device_count() if device == torch.device("cuda") else 0
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = visible.split(",") if visible else map(str, range(count))
+    return [{"CUDA_VISIBLE_DEVICES": card} for card in list(cards)[:count]] or [{}]
 
 
 @cache

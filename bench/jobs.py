@@ -1,54 +1,33 @@
 """What a worker does with a cell: train it if need be and score it, or time it."""
 
 import platform
-from collections.abc import Callable, Mapping
-from copy import deepcopy
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib import import_module
+from functools import cache
 from importlib.metadata import version
-from operator import attrgetter
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from kshotbench.bench import weights
 from kshotbench.bench.audit import independence
 from kshotbench.bench.audit.leak import refuse_leak
+from kshotbench.bench.checkpoints import Checkpoint
 from kshotbench.bench.experiment import Experiment
-from kshotbench.bench.fingerprint import fingerprint
 from kshotbench.bench.grid import Planned
 from kshotbench.bench.hardware import describe
 from kshotbench.bench.records import History, Origin, Record, Trace
 from kshotbench.bench.timing import measure
+from kshotbench.bench.workers import Report
 from kshotbench.methods.base import Method
-from kshotbench.methods.discovery import execute
 from kshotbench.methods.traces import recording
-
-Report = Callable[[float], None]
-
-
-def set_up(plugins: Mapping[str, Path], expected: Mapping[str, str]) -> None:
-    """Load the methods in a new worker, which must not store new code's scores under the old.
-
-    `expected` has the fingerprint of each class, by "module:name".
-    """
-    for name, path in plugins.items():
-        execute(name, path)
-    for place, code in expected.items():
-        module, _, name = place.partition(":")
-        if fingerprint(attrgetter(name)(import_module(module))) != code:
-            raise RuntimeError(f"The code of {name} changed during the run. Run it again.")
 
 
 def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     experiment = planned.experiment
-    model, history, new = _trained(planned, out, report)
-    before = independence.snapshot(model)
-    untouched = deepcopy(model.state_dict())
-    origin = _origin(experiment, experiment.choose(model))
-    if new:
-        weights.save(untouched, history, origin, new)
+    model, history, origin, before = _trained(planned, out, report)
     scores = experiment.test(model)
     refuse_leak(scores, experiment.task)
     return Record(
@@ -66,14 +45,15 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
         provenance={
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "hardware": describe(experiment.device, planned.cell.compute),
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("kshotbench", "torch", "numpy")},
+            **_versions(),
         },
     )
 
 
 def time_cell(planned: Planned, record: Record, out: Path, report: Report) -> Record:
-    model, *_ = _trained(planned, out, report)
+    model = planned.experiment.build()
+    if planned.weights and weights.history_of(path := out / "weights" / planned.weights):
+        weights.load(model, path)
     model.config = type(model.config)(**record.origin.settings)
     return record.model_copy(update={"speed": measure(planned.experiment, model)})
 
@@ -100,17 +80,38 @@ def _traces(experiment: Experiment, model: Method) -> list[Trace]:
     return [Trace(title=title, **asdict(own)) for title, own in series.items()]
 
 
-def _trained(planned: Planned, out: Path, report: Report) -> tuple[Method, History, Path | None]:
-    """The model, its history, and where to store its weights if they are new."""
-    model = planned.experiment.build()
+def _trained(
+    planned: Planned, out: Path, report: Report
+) -> tuple[Method, History, Origin, list[torch.Tensor]]:
+    """The model with its settings chosen, and a snapshot of it from before any evaluation."""
+    experiment = planned.experiment
+    model = experiment.build()
+
+    def finish(history: History) -> tuple[Method, History, Origin, list[torch.Tensor]]:
+        before = independence.snapshot(model)
+        return model, history, _origin(experiment, experiment.choose(model)), before
+
     if not planned.weights:
-        return model, History(), None
-    path = out / "weights" / planned.weights
-    if history := weights.history_of(path):
-        weights.load(model, path)
-        return model, history, None
-    source = planned.experiment.source()
-    learner = source.build()
-    history = source.train(learner, report)
-    model.load_state_dict(learner.state_dict())
-    return model, history, path
+        return finish(History())
+    path, unfinished = (out / folder / planned.weights for folder in ("weights", "checkpoints"))
+    # If another run in this folder is training the same weights, this one waits and takes them.
+    with FileLock(unfinished.with_suffix(".lock")):
+        if not (history := weights.history_of(path)):
+            source = experiment.source()
+            learner = source.build()
+            history = source.train(
+                learner, report, Checkpoint(unfinished, planned.checkpoint_seconds)
+            )
+            model.load_state_dict(learner.state_dict())
+            result = finish(history)
+            weights.save(learner.state_dict(), history, result[2], path)
+            unfinished.unlink(missing_ok=True)
+            return result
+    weights.load(model, path)
+    return finish(history)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("kshotbench", "torch", "numpy")}
+    return {"python": platform.python_version(), **libraries}

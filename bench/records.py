@@ -4,8 +4,10 @@ import json
 import logging
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
 from kshotbench.bench.tasks import Shape
@@ -61,6 +63,11 @@ class Cell(Stored):
     validation: Validation
     compute: Compute
     code: str
+
+    @property
+    def pool(self) -> str:
+        """Equal for cells that differ in nothing but the seed."""
+        return digest(self.model_dump(exclude={"seed"}))
 
     @property
     def key(self) -> str:
@@ -160,8 +167,31 @@ def path_of(cell: Cell, out: Path) -> Path:
     return out / "records" / f"{cell.stem}.json"
 
 
-def save(record: Record, out: Path) -> None:
-    write_text(path_of(record.cell, out), record.model_dump_json() + "\n")
+class Damaged(InputError):
+    pass
+
+
+def save(record: Record, out: Path) -> Record:
+    """Store a record, and return the one that stands. Other scores are never overwritten."""
+    path = target = path_of(record.cell, out)
+    standing = record
+    with FileLock(out / ".lock"):
+        with suppress(FileNotFoundError, Damaged):
+            old = load(path)
+            if old.scores != record.scores:
+                standing, target = (
+                    old,
+                    path.with_suffix(f".{digest(record.scores.correct)[:6]}.json"),
+                )
+                _conflict(path, target)
+            elif not record.speed:
+                return old
+        write_text(target, record.model_dump_json() + "\n")
+    return standing
+
+
+def _conflict(first: Path, second: Path) -> None:
+    log.warning("%s and %s give one cell different scores. Using the first.", first, second)
 
 
 def load(path: Path) -> Record:
@@ -171,7 +201,7 @@ def load(path: Path) -> Record:
             raise InputError(f"{path} is in a newer format. Upgrade kshotbench to read it.")
         return Record.model_validate(values)
     except (ValueError, ValidationError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Delete it, and run its cell again.") from None
+        raise Damaged(f"{path} is damaged. Delete it, and run its cell again.") from None
 
 
 def load_all(folders: Iterable[Path]) -> list[Record]:
@@ -184,7 +214,8 @@ def locate(folders: Iterable[Path]) -> list[tuple[Path, Record]]:
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Run `kshotbench run` to make results.")
-        for path in sorted(p for p in folder.rglob("*.json") if FILE_NAME.fullmatch(p.name)):
+        paths = (path for path in folder.rglob("*.json") if FILE_NAME.fullmatch(path.name))
+        for path in sorted(paths, key=lambda path: (len(path.name), path)):
             try:
                 record = load(path)
             except InputError as error:
@@ -192,7 +223,5 @@ def locate(folders: Iterable[Path]) -> list[tuple[Path, Record]]:
                 continue
             first, kept = found.setdefault(record.cell.key, (path, record))
             if kept.scores != record.scores:
-                log.warning(
-                    "%s and %s give one cell different scores. Using the first.", first, path
-                )
+                _conflict(first, path)
     return list(found.values())

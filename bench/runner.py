@@ -1,8 +1,10 @@
 """`run`: from a suite to a leaderboard."""
 
 import logging
+import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -11,13 +13,16 @@ import pandas as pd
 from kshotbench.bench import grid, settings
 from kshotbench.bench import suite as suites
 from kshotbench.bench.execution import Execution
-from kshotbench.bench.hardware import choose_device, usual_jobs
+from kshotbench.bench.executors import Crew, Executor, Local
+from kshotbench.bench.hardware import choose_device, environments, usual_jobs
 from kshotbench.bench.report.api import RESULTS, Leaderboard
+from kshotbench.bench.setup import Setup
 from kshotbench.console import messages
 from kshotbench.datasets import catalog
 from kshotbench.datasets.bank import Bank, Options
 from kshotbench.datasets.pairs import from_pairs
 from kshotbench.errors import DataUnavailable, InputError, RunFailed
+from kshotbench.files import sweep
 from kshotbench.methods.discovery import load_plugin
 
 log = logging.getLogger("kshotbench")
@@ -38,6 +43,7 @@ def run(
     plugins: Sequence[str | Path] = (),
     device: str | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     out: str | Path | None = None,
     quiet: bool = False,
 ) -> pd.DataFrame:
@@ -56,17 +62,33 @@ def run(
     }
     with messages(quiet):
         given = {**options, **budgets, **(settings or {})}
-        board = prepare(suite, given, dataset, plugins, device, jobs, out).execute()
+        board = prepare(suite, given, dataset, plugins, device, jobs, out, scheduler).execute()
     if board.failures:
-        raise RunFailed("\n".join(board.failures))
+        raise RunFailed("\n".join(map(str, board.failures)))
     return board.frame
 
 
 @dataclass(frozen=True)
 class Run:
     cells: list[grid.Planned]
-    jobs: int
+    jobs: int | None
     out: Path
+    scheduler: str | None
+    timeout: float | None
+
+    @property
+    def local_jobs(self) -> int:
+        return self.jobs or usual_jobs(self.cells[0].experiment.device, self.cells[0].cell.compute)
+
+    def connect(self) -> Executor:
+        setup, experiment = Setup.of(self.cells), self.cells[0].experiment
+        if not self.scheduler:
+            crew = Crew(pickle.dumps(setup), environments(experiment.device))
+            return Local(crew, self.local_jobs, self.out.resolve(), self.timeout)
+        from kshotbench.bench.cluster import Cluster, Supplies
+
+        supplies = Supplies(experiment.bank.pixels, setup, setup.files(self.cells))
+        return Cluster(self.scheduler, supplies, self.jobs, self.out, self.timeout)
 
     def execute(self) -> Leaderboard:
         try:
@@ -76,9 +98,10 @@ class Run:
             raise InputError(
                 f"Cannot write to {self.out}: {error.strerror}. Choose another folder with --out."
             ) from None
-        execution = Execution(self.out)
-        execution.run(self.cells, self.jobs)
-        board = Leaderboard(list(execution.records.values()), execution.failures)
+        sweep(self.out)
+        execution = Execution(self.cells, self.out)
+        execution.run(self.connect)
+        board = Leaderboard(list(execution.results.values()), execution.failed)
         board.write(self.out)
         log.info("The leaderboard and the records are in %s", self.out)
         return board
@@ -92,6 +115,7 @@ def prepare(
     device: str | None,
     jobs: int | None,
     out: str | Path | None,
+    scheduler: str | None = None,
 ) -> Run:
     """Check the whole grid. `options` are keys of the suite, or else settings of the methods."""
     given = {key: value for key, value in options.items() if value is not None}
@@ -105,10 +129,12 @@ def prepare(
     grid.check_names(suite, written.methods, flags)
     if jobs is not None and jobs < 1:
         raise InputError(f"Cannot run {jobs} jobs at a time. Give 1 or more.")
-    target = choose_device(device)
+    if scheduler and not find_spec("distributed"):
+        raise InputError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
+    target = choose_device(device, remote=bool(scheduler))
     cells = grid.plan(suite, flags, _bank(suite, dataset), target)
     folder = Path(out).expanduser() if out else RESULTS / Path(name).stem
-    return Run(cells, jobs or usual_jobs(cells[0].cell.compute), folder)
+    return Run(cells, jobs, folder, scheduler, suite.timeout)
 
 
 def _bank(suite: suites.Suite, dataset: object) -> Bank:

@@ -11,7 +11,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     ValidationError,
 )
@@ -33,7 +35,7 @@ def _digits(value: object) -> object:
 class Grid(BaseModel):
     """A further grid of cells. Methods and tasks that it leaves out are the suite's."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     methods: Names | None = None
     tasks: Names | None = None
@@ -64,6 +66,8 @@ class Suite(Grid):
     traces: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1
+    timeout: PositiveFloat | None = None
+    checkpoint_seconds: NonNegativeFloat = 30
     also: list[Grid] = []
     """Further grids, whose settings lie on top of the suite's."""
 

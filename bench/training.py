@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from time import perf_counter
 
 import torch
 from torch import Tensor
 
+from kshotbench.bench.checkpoints import Checkpoint, Position
 from kshotbench.bench.protocols import Feed, Flat
 from kshotbench.bench.records import History, Point, Scores
 from kshotbench.bench.scoring import accuracy_by_instance
@@ -15,7 +17,8 @@ from kshotbench.methods.base import Method, Training
 
 WARM_UP, COOL_DOWN = 0.03, 0.6
 """The shares of the steps over which the `decay` schedule rises from zero, and falls to it."""
-REPORT_EVERY = 0.25
+SPELL = 0.25
+"""Seconds between reports of progress."""
 
 
 class Trainer:
@@ -54,6 +57,7 @@ def train(
     validate: Callable[[Method], Scores],
     watch: Callable[[Method], Scores] | None,
     report: Callable[[float], None],
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     """Train, and leave the model with the weights that `validate` scored best; of equals, the last.
 
@@ -61,37 +65,46 @@ def train(
     """
     model, steps = trainer.model, trainer.config.steps
     stops = sorted({math.ceil(steps * (count + 1) / validations) for count in range(validations)})
-    curve: list[Point] = []
-    seconds, reported = 0.0, perf_counter()
-    for first, stop in zip([0, *stops], stops, strict=False):
-        model.train()
-        began = perf_counter()
-        total = torch.zeros((), device=trainer.feed.renderer.device)
-        for index in range(first, stop):
-            total += trainer.step(index)
-            if index + 1 == stop or perf_counter() - reported > REPORT_EVERY:
-                if not total.isfinite():
-                    raise FloatingPointError(f"The loss is not finite by step {index + 1}.")
-                report((index + 1) / steps)
-                reported = perf_counter()
-        seconds += perf_counter() - began
+    best, at = checkpoint.restore(model, trainer.optimizer) if checkpoint else ({}, Position())
+    for first, stop in list(pairwise([0, *stops]))[len(at.curve) :]:
+        while at.step < stop:
+            _spell(trainer, at, stop)
+            report(at.step / steps)
+            if checkpoint and checkpoint.due:
+                checkpoint.save(model, trainer.optimizer, best, at)
         scores = validate(model)
-        if all(scores.accuracy >= point.validation for point in curve):
-            best_step, best = stop, {k: v.clone() for k, v in model.state_dict().items()}
+        if all(scores.accuracy >= point.validation for point in at.curve):
+            at.best_step, best = stop, {k: v.clone() for k, v in model.state_dict().items()}
         point = Point(
             step=stop,
-            seconds=round(seconds, 2),
-            loss=round(total.item() / (stop - first), 5),
+            seconds=round(at.seconds, 2),
+            loss=round(at.loss / (stop - first), 5),
             validation=scores.accuracy,
             test=watch(model).accuracy if watch else None,
             instances=accuracy_by_instance(scores),
         )
-        curve.append(point)
+        at.curve, at.loss = [*at.curve, point], 0
     model.load_state_dict(best)
     return History(
-        curve=curve,
-        best_step=best_step,
-        seconds=round(seconds, 2),
+        curve=at.curve,
+        best_step=at.best_step,
+        seconds=round(at.seconds, 2),
         episodes=steps * trainer.config.batch,
         pretrained=isinstance(trainer.feed, Flat),
     )
+
+
+def _spell(trainer: Trainer, at: Position, stop: int) -> None:
+    """A moment's steps. The device is waited for only at their end."""
+    trainer.model.train()
+    began = perf_counter()
+    total = torch.tensor(at.loss, device=trainer.feed.renderer.device, dtype=torch.float32)
+    for index in range(at.step, stop):
+        total += trainer.step(index)
+        at.step = index + 1
+        if perf_counter() - began > SPELL:
+            break
+    at.loss = total.item()
+    at.seconds += perf_counter() - began
+    if not math.isfinite(at.loss):
+        raise FloatingPointError(f"The loss is not finite by step {at.step}.")

@@ -15,15 +15,15 @@ from kshotbench.methods.base import Method
 FORMAT = "1"
 
 
-def save(state: Mapping[str, Tensor], history: History, origin: Origin, path: Path) -> None:
-    tensors = {name: value.cpu().contiguous().clone() for name, value in state.items()}
-    metadata = {
-        "format": FORMAT,
-        "history": history.model_dump_json(),
-        "origin": origin.model_dump_json(),
-    }
+def write_tensors(tensors: Mapping[str, Tensor], metadata: dict[str, str], path: Path) -> None:
+    apart = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with replacing(path) as file:
-        file.write(safetensors.torch.save(tensors, metadata))
+        file.write(safetensors.torch.save(apart, metadata))
+
+
+def save(state: Mapping[str, Tensor], history: History, origin: Origin, path: Path) -> None:
+    about = {"history": history.model_dump_json(), "origin": origin.model_dump_json()}
+    write_tensors(state, {"format": FORMAT, **about}, path)
 
 
 def history_of(path: Path) -> History | None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kshotbench.errors import InputError
-from kshotbench.files import digest
+from kshotbench.files import cache_folder, digest
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -21,11 +21,14 @@ Bytes = NDArray[np.uint8]
 class Pixels:
     """Images [n,C,H,W] in a cache file, stored class after class."""
 
-    path: Path
     digest: str
     image_shape: tuple[int, int, int]
     classes: tuple[str, ...]
     counts: tuple[int, ...]
+
+    @property
+    def path(self) -> Path:
+        return cache_folder() / "banks" / f"{self.digest}.npy"
 
     def read(self) -> Bytes:
         """A private mapping of the file, so that workers on one machine share its pages."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from numpy.lib.format import write_array_header_1_0
 
 from kshotbench.datasets.bank import Bytes, Pixels
-from kshotbench.files import cache_folder, digest, replacing, write_text
+from kshotbench.files import cache_folder, digest, replacing, sweep, write_text
 
 log = logging.getLogger("kshotbench")
 
@@ -29,11 +29,14 @@ def store(classes: Classes) -> Pixels:
     for name in names:
         checksum.update(classes[name].tobytes())
     content = digest(checksum.hexdigest(), shape)
-    path = cache_folder() / "banks" / f"{content}.npy"
-    with replacing(path) as file:  # A class at a time, so that the images are never held twice.
+    pixels = Pixels(content, (channels, height, width), names, counts)
+    sweep(pixels.path.parent)
+    with replacing(
+        pixels.path
+    ) as file:  # A class at a time, so that the images are never held twice.
         write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
         file.writelines(classes[name].tobytes() for name in names)
-    return Pixels(path, content, (channels, height, width), names, counts)
+    return pixels
 
 
 def cached(name: str, source: object, decode: Callable[[], Classes]) -> Pixels:
@@ -46,10 +49,11 @@ def cached(name: str, source: object, decode: Callable[[], Classes]) -> Pixels:
     index = cache_folder() / "banks" / f"{digest(source, code)}.json"
     if index.exists():
         content, shape, classes, counts, told = json.loads(index.read_bytes())
-        if (path := index.with_name(f"{content}.npy")).exists():
+        old = Pixels(content, tuple(shape), tuple(classes), tuple(counts))
+        if old.path.exists():
             for warning in told:
                 log.warning("%s", warning)
-            return Pixels(path, content, tuple(shape), tuple(classes), tuple(counts))
+            return old
     log.info("Preparing %s. This happens once.", name)
     warnings = []
 

@@ -1,5 +1,9 @@
 """Decoding many image files on every core, within stated limits."""
 
+import os
+import signal
+import threading
+import time
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
@@ -65,7 +69,7 @@ def _chunks(
     if work < WORTH_WORKERS or len(chunks) == 1:
         yield from (_decode(tree, how, chunk) for chunk in chunks)
         return
-    workers = loky.ProcessPoolExecutor()
+    workers = loky.ProcessPoolExecutor(initializer=_end_with, initargs=(os.getpid(),))
     try:
         yield from workers.map(partial(_decode_at, tree.path, how), chunks)
     finally:
@@ -78,6 +82,16 @@ def _decode(tree: Tree, how: Preparation, names: Sequence[str]) -> list[Bytes]:
         with tree.picture(name) as image:
             images.append(prepare(image, how))
     return images
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 _tree_of_this_worker = cache(Tree)

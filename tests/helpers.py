@@ -13,13 +13,14 @@ import torch
 from PIL import Image
 
 from kshotbench import Task
-from kshotbench.bench import cli, grid, settings
+from kshotbench.bench import cli, grid, records, settings
 from kshotbench.bench.suite import Suite
 from kshotbench.datasets.bank import SPLITS, Bank
 from kshotbench.datasets.cache import store
 from kshotbench.methods.discovery import lookup
 
 ROOT = Path(__file__).parents[1]
+KSHOTBENCH = Path(sys.executable).with_name("kshotbench")
 
 needs_learn2learn = pytest.mark.skipif(
     not find_spec("learn2learn") and not os.environ.get("CI"), reason="run `make learn2learn`"
@@ -94,3 +95,8 @@ def folder_of(root, counts, seed=0):
             noisy = picture + random.integers(0, 20, picture.shape)
             save(noisy.astype("uint8"), Path(root) / name / f"{index}.png")
     return Path(root)
+
+
+def scores_in(folder):
+    paths = Path(folder).rglob("records/*.json")
+    return {path.name: records.load(path).scores.model_dump_json() for path in paths}

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from kshotbench.bench.records import Record
 from kshotbench.bench.report.entries import Entry, group
-from kshotbench.bench.report.figures import colours, drawing
+from kshotbench.bench.report.figures import MOST_BARS, MOST_PANELS, colours, drawing
 from kshotbench.bench.report.tables import INSTANCES, caption
 
 ACROSS = 3
@@ -22,6 +22,7 @@ DRAWN = (1, 2, 5, 10)
 
 @contextmanager
 def _panels(path: Path, count: int, first: Record) -> Iterator[list[Axes]]:
+    count = min(count, MOST_PANELS)
     across = 2 if count == 4 else min(count, ACROSS)
     down = math.ceil(count / across)
     with drawing(path, 1 + 4.4 * across, 0.4 + 3.3 * down) as figure:
@@ -84,10 +85,10 @@ def learning(entries: Sequence[Entry], path: Path) -> None:
         "test" if all(e.first.history.curve[0].test is not None for e in entries) else "validation"
     )
     with _panels(path, len(panels), entries[0].first) as axes:
-        for panel, (title, lines) in zip(axes, panels.items(), strict=True):
+        for panel, (title, lines) in zip(axes, panels.items(), strict=False):
             rows = [
                 (name, point.step, getattr(point, split))
-                for name, entry in lines
+                for name, entry in lines[:MOST_BARS]
                 for record in entry.records
                 for point in record.history.curve
             ]
@@ -100,7 +101,7 @@ def instances(entries: Sequence[Entry], path: Path) -> None:
     """Online accuracy over training, by the how-manyth time that a class has appeared."""
     entries = [entry for entry in entries if entry.first.history.curve]
     with _panels(path, len(entries), entries[0].first) as axes:
-        for panel, entry in zip(axes, entries, strict=True):
+        for panel, entry in zip(axes, entries, strict=False):
             batch = int(str(entry.cell.settings["batch"]))
             rows = [
                 (INSTANCES[instance], point.step * batch, point.instances[instance - 1])

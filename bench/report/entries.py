@@ -59,7 +59,7 @@ def gather(records: Sequence[Record]) -> list[Entry]:
     entries = []
     ordered = sorted(records, key=lambda record: record.cell.seed)
     for (dataset, *_), namesakes in sorted(group(ordered, place).items()):
-        pools = group(namesakes, lambda record: record.cell.model_dump_json(exclude={"seed"}))
+        pools = group(namesakes, lambda record: record.cell.pool)
         labels = _labels([pool[0] for pool in pools.values()])
         labelled = sorted(zip(labels, pools.values(), strict=True), key=lambda pair: pair[0])
         entries += [Entry(dataset, label, pool) for label, pool in labelled]

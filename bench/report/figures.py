@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from kshotbench.bench.report.tables import RANKS, caption, ranks
 from kshotbench.files import replacing
 
+MOST_PANELS, MOST_BARS = 24, 40
+"""A figure shows the first tasks and the best methods. The tables have them all."""
 LABEL = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
 
 
@@ -52,7 +54,8 @@ def leaderboard(frame: pd.DataFrame, path: Path) -> None:
             task=lambda own: own["task"] + ", instance " + own["instance"].astype(str)
         )
     methods = list(frame.groupby("method")["accuracy"].mean().sort_values(ascending=False).index)
-    tasks = list(frame["task"].unique())
+    tasks, methods = list(frame["task"].unique())[:MOST_PANELS], methods[:MOST_BARS]
+    frame = frame[frame["method"].isin(methods)]
     with drawing(path, 3.5 + 2.2 * len(tasks), 1.5 + 0.36 * len(methods)) as figure:
         panels = figure.subplots(1, len(tasks), sharex=True, sharey=True, squeeze=False)[0]
         for panel, task in zip(panels, tasks, strict=True):

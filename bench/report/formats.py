@@ -24,13 +24,20 @@ def terminal(tables: Iterable[Table]) -> str:
         )
         for index, name in enumerate(table.header):
             if index < table.names:
-                grid.add_column(name, overflow="fold", no_wrap=0 < index < 2)
+                grid.add_column(
+                    name,
+                    overflow="fold",
+                    no_wrap=0 < index < min(table.names, len(table.header) - 1)
+                    and name != "encoder",
+                )
             else:
                 grid.add_column(name, justify="right", no_wrap=True)
         for row in table.rows:
             grid.add_row(*row)
         for piece in (table.title, "", grid, "", *table.notes, ""):
-            console.print(piece)
+            console.print(
+                piece, overflow="ignore" if str(piece).startswith("Traceback") else None, crop=False
+            )
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 

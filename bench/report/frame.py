@@ -1,5 +1,6 @@
 """The tidy table that every format is made from: a row for each entry."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -19,6 +20,7 @@ COLUMNS = {
     "shots": "Int64",
     "instance": "Int64",
     "seeds": "int64",
+    "failed_seeds": "int64",
     "accuracy": "float64",
     "ci95": "float64",
     "train_episodes_per_s": "float64",
@@ -38,8 +40,10 @@ COLUMNS = {
 }
 
 
-def tidy(entries: Sequence[Entry]) -> pd.DataFrame:
-    rows = [_about(entry) | accuracy for entry in entries for accuracy in _accuracies(entry)]
+def tidy(entries: Sequence[Entry], failed: Counter[str]) -> pd.DataFrame:
+    """`failed` counts the failed cells of each pool."""
+    abouts = ((e, _about(e) | {"failed_seeds": failed[e.cell.pool]}) for e in entries)
+    rows = [about | accuracy for entry, about in abouts for accuracy in _accuracies(entry)]
     frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     return frame if frame["instance"].notna().any() else frame.drop(columns="instance")
 
@@ -60,7 +64,8 @@ def _accuracies(entry: Entry) -> Iterator[dict[str, object]]:
 
 def _about(entry: Entry) -> dict[str, object]:
     cell, first = entry.cell, entry.first
-    hardware = first.provenance["hardware"]
+    timed = [record.speed.hardware for record in entry.records if record.speed]
+    hardware = timed[0] if timed else first.provenance["hardware"]
     local = [record for record in entry.records if record.provenance["hardware"] == hardware]
     speeds = [r.speed for r in entry.records if r.speed and r.speed.hardware == hardware]
     return {

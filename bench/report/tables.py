@@ -55,6 +55,7 @@ def _accuracy(part: pd.DataFrame, where: str) -> Iterator[Table]:
     order = by_method.sort_values(["count", "mean"], ascending=False, kind="stable").index
     cells = {
         (row.method, row.encoder, row.task): f"{row.accuracy:.1f} ± {row.ci95:.1f}"
+        + "!" * bool(row.failed_seeds)
         for row in part.itertuples()
     }
     tasks = list(part["task"].unique())
@@ -81,6 +82,7 @@ def _online(part: pd.DataFrame, where: str) -> Iterator[Table]:
             first = entry.iloc[0]
             values = [*accuracy.loc[name], entry["ci95"].max()]
             shown = [DASH if pd.isna(value) else f"{value:.1f}" for value in values]
+            shown[-1] += "!" * bool(first["failed_seeds"])
             rows.append([*name, _thousands(first["train_episodes"]), *shown])
             figures |= dict.fromkeys(matching(first["dataset"], "online", str(task), name[0]))
         rows += [
@@ -129,6 +131,8 @@ def _notes(part: pd.DataFrame) -> list[str]:
         note += ". With one seed, it leaves out how training varies."
     else:
         note += f" and {_span(part['seeds'])} training seeds."
+    if part["failed_seeds"].any():
+        note += " ! Some seeds failed, and the mean is of the others."
     failed = part[part["audit"] != PASSED].drop_duplicates("method")
     return [note, *(f"{row.method}: {row.audit}" for row in failed.itertuples())]
 

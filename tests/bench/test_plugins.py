@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import kshotbench
-from helpers import ROOT, command, needs_learn2learn, plan
-from kshotbench.bench.jobs import set_up
+from helpers import KSHOTBENCH, ROOT, command, needs_learn2learn, plan
+from kshotbench.bench.setup import Setup
 from kshotbench.methods import l2l
 from kshotbench.methods.discovery import entries, load_plugin
 
@@ -92,7 +92,7 @@ def test_cheats_and_faults_stay_in_their_own_cells(glyphs):
     assert "nearest" in ranked and "cheat" not in ranked
     assert "depends on the other queries" in " ".join(apart.split())
     assert "ValueError: planted" in outcome.err and "died with status 9" in outcome.err
-    assert "raises.py" in next(Path().rglob("failures/raises*")).read_text()
+    assert "raises.py" in next(Path().rglob("failures/raises*.txt")).read_text()
 
 
 def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs, monkeypatch):
@@ -112,10 +112,10 @@ def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs, monkey
     assert names() == first
     Path("aide.py").write_text("N = 2")
     assert not (second := names()) & first
-    code = plan(glyphs, "mine")[0].source_code
+    setup = Setup.of(plan(glyphs, "mine"))
     path.write_text(path.read_text().replace("dim=-1", "dim=2"))
     with pytest.raises(RuntimeError, match="changed during the run"):
-        set_up({}, {f"{entries()['mine'].cls.__module__}:MineLearner": code})
+        setup()
     assert not names() & (first | second)
 
 
@@ -144,7 +144,7 @@ def test_methods_are_found_in_the_folder_and_through_entry_points(tmp_path):
     (info / "entry_points.txt").write_text("[kshotbench.methods]\ninstalled = installed")
     arguments = ["run", "--method", "dropped", "--method", "installed", "--steps", 2, *TINY]
     done = subprocess.run(
-        [Path(sys.executable).with_name("kshotbench"), *map(str, arguments)],
+        [KSHOTBENCH, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": str(site)},
         capture_output=True,
         text=True,

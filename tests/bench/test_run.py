@@ -17,7 +17,9 @@ GLYPHS = ["--dataset", "glyphs", *TINY]
 
 
 def records(folder):
-    return {path.name: json.loads(path.read_text()) for path in Path(folder).rglob("records/*")}
+    return {
+        path.name: json.loads(path.read_text()) for path in Path(folder).rglob("records/*.json")
+    }
 
 
 def test_quick_without_omniglot_runs_on_glyphs_and_says_so(glyphs):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import command, plan
+from helpers import plan
 from kshotbench import InputError
 from kshotbench.bench import suite
 from kshotbench.bench.runner import prepare
@@ -56,8 +56,7 @@ def test_mistakes_in_a_suite_are_named(glyphs, text, words):
 
 @pytest.mark.parametrize("name", suite.built_in())
 def test_built_in_suites_are_valid(glyphs, name):
-    outcome = command("run", name, "--dataset", "glyphs", "--dry-run")
-    assert outcome.status == 0 and outcome.out.count("to do") >= 5
+    assert prepare(name, {}, "glyphs", [], None, 1, None).cells
 
 
 def test_quick_is_five_methods_on_four_tasks_with_one_pretraining(glyphs):

@@ -1,0 +1,42 @@
+"""`--dry-run`: the cells, which of them are done, and the time that the rest should take."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from kshotbench.bench.checkpoints import position_of
+from kshotbench.bench.execution import stored, title
+from kshotbench.bench.grid import Planned
+from kshotbench.bench.timing import probe
+from kshotbench.methods.discovery import explain
+
+
+def forecast(cells: Sequence[Planned], out: Path, jobs: int) -> Iterator[str]:
+    """The estimate comes from a few steps of each kind of cell, timed here and now."""
+    costs: dict[str, tuple[float, float]] = {}
+    counted: set[str | None] = {None}
+    seconds = []
+    for planned in cells:
+        cell = planned.cell
+        if stored(planned, out):
+            yield f"done   {'':>8}  {title(planned)}"
+            continue
+        try:
+            step, episode = costs[cell.pool] = costs.get(cell.pool) or probe(planned.experiment)
+        except Exception as error:
+            yield f"to do  {'?':>8}  {title(planned)}: {explain(error)}"
+            continue
+        own = cell.test.episodes * episode
+        if planned.weights not in counted and not (out / "weights" / str(planned.weights)).exists():
+            done = position_of(out / "checkpoints" / str(planned.weights)).step
+            own += (int(str(cell.settings["steps"])) - done) * step
+            own += cell.validation.times * cell.validation.episodes * episode
+        counted.add(planned.weights)
+        seconds.append(own)
+        yield f"to do  {_clock(own):>8}  {title(planned)}"
+    left = max([sum(seconds) / jobs, *seconds])
+    yield f"About {_clock(left)} left, with {jobs} at a time on this machine."
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,150 @@
+"""A run that is stopped at any moment carries on to the same scores."""
+
+import hashlib
+import io
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from zipfile import ZipFile
+
+import psutil
+import pytest
+import torch
+from PIL import Image
+
+from helpers import plan, scores_in
+from kshotbench import register
+from kshotbench.bench.checkpoints import Checkpoint, position_of
+from kshotbench.datasets import omniglot
+from kshotbench.methods.protonet import ProtoNet
+
+KILLS = int(os.environ.get("KILLS", 6))
+
+
+class Stop(Exception):
+    pass
+
+
+@pytest.mark.parametrize("name", ["ntm-mann", "meta-lstm", "finetune", "dropout"])
+def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, monkeypatch):
+    @register("dropout", {"train_ways": 5})
+    class Dropout(ProtoNet):
+        def embed(self, images):
+            return torch.dropout(super().embed(images), 0.5, self.training)
+
+    options = {"changes": {"steps": 12}, "validations": 3, "validation_episodes": 4}
+    experiment = plan(glyphs, name, **options)[0].experiment.source()
+    whole = experiment.build()
+    expected = experiment.train(whole, id)
+
+    monkeypatch.setattr("kshotbench.bench.training.SPELL", 1e-9)
+    for stop in (2, 5, 10, None):
+
+        def report(share, stop=stop):
+            if round(share * 12) == stop:
+                raise Stop
+
+        model = experiment.build()
+        try:
+            history = experiment.train(model, report, Checkpoint(Path("saved"), 0))
+        except Stop:
+            assert position_of(Path("saved")).step == stop - 1
+    torch.testing.assert_close(model.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    assert [(p.loss, p.validation) for p in history.curve] == [
+        (p.loss, p.validation) for p in expected.curve
+    ]
+
+
+@pytest.fixture(scope="module")
+def pictures(glyphs):
+    """Read while the cache is still the shared one."""
+    return glyphs.pixels.read()
+
+
+def serve_omniglot(mirror, pictures):
+    """Sixty characters in Omniglot's layout, and a script that takes them for the whole."""
+    images, sums = iter(pictures), {}
+    for name, alphabets in zip(omniglot.MD5, (["Greek", "Hebrew"], ["Tibetan"]), strict=True):
+        with ZipFile(mirror / f"{name}.zip", "w") as archive:
+            archive.writestr("padding.txt", bytes(30_000_000))  # So that downloading takes a while.
+            for alphabet, index in ((a, index) for a in alphabets for index in range(400)):
+                file = io.BytesIO()
+                Image.fromarray(255 - next(images)[0]).save(file, "png")
+                path = f"{name}/{alphabet}/character{index // 20:02}/{index}.png"
+                archive.writestr(path, file.getvalue())
+        sums[name] = hashlib.md5((mirror / f"{name}.zip").read_bytes()).hexdigest()
+    return (
+        "from kshotbench.datasets import omniglot, decoding; from kshotbench.bench.cli import main;"
+        f"omniglot.CHARACTERS, omniglot.MD5, decoding.WORTH_WORKERS = 60, {sums}, 0; main()"
+    )
+
+
+def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
+    """KILLS=50 makes this the long form."""
+    script, chance = serve_omniglot(mirror, pictures), random.Random(0)
+    Path("s.toml").write_text(
+        'dataset = "omniglot"\nmethods = ["nearest", "ntm-mann", "finetune"]\ntasks = ["3w1s"]\n'
+        f"steps = {60 + 12 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
+        "checkpoint_seconds = 0.1\nsettings.finetune.batch = 128"
+    )
+
+    def start(out):
+        with Path("log").open("w") as log:
+            environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / f"cache-{out}")}
+            arguments = [sys.executable, "-c", script, "run", "s.toml", "--out", out]
+            return psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=log, env=environment)
+
+    def checkpoints():
+        return {position_of(path).step for path in Path("hit/checkpoints").glob("*.safetensors")}
+
+    phases = {
+        "download": (lambda _: "Downloading" in Path("log").read_text(), 0.01),
+        "decoding": (lambda _: "Preparing" in Path("log").read_text(), 0.4),
+        "training": (lambda before: checkpoints() - before, 0.2),
+        "writing": (lambda _: any(Path("hit").rglob(".*.partial")), 0),
+    }
+    early = max(1, KILLS // 6)
+    order = ["download"] * early + ["decoding"] * early
+    order += [("training", "writing")[index % 2] for index in range(KILLS - len(order))]
+    landed, kept = Counter(), {}
+    for index, phase in enumerate(order):
+        reached, spread = phases[phase]
+        for leftover in Path("hit").rglob(".*.partial"):
+            leftover.rename(leftover.with_suffix(".left"))
+        before, run = checkpoints(), start("hit")
+        while run.poll() is None and not reached(before):
+            time.sleep(0.0005)
+        time.sleep(chance.random() * spread)
+        if run.poll() is None:
+            children = run.children(recursive=True)
+            run.send_signal(signal.SIGINT if index % 3 == 2 else signal.SIGKILL)
+            run.wait()
+            landed[phase] += 1
+            assert_gone(children)
+        assert kept.items() <= (kept := scores_in("hit")).items()
+    assert start("hit").wait() == 0
+    assert "damaged" not in Path("log").read_text()
+    assert start("calm").wait() == 0
+    assert scores_in("hit") == scores_in("calm") and len(scores_in("calm")) == 3
+    assert not list(Path("hit/checkpoints").glob("*.safetensors"))
+    assert landed.keys() == phases.keys()
+    print(dict(landed))
+
+
+def assert_gone(processes):
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    for _ in range(600):
+        if not any(map(alive, processes)):
+            return
+        time.sleep(0.05)
+    raise AssertionError("A worker outlived its parent.")
