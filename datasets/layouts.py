@@ -3,7 +3,7 @@
 import csv
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from io import StringIO
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -63,22 +63,40 @@ def from_folders(names: Sequence[str], where: Path) -> list[Item]:
         folders = {name: parts[1:] for name, parts in folders.items()}
     if not folders:
         raise InputError(f"{where} has no images in folders. Give each class a folder of its own.")
-    split_folders = {p[0] for p in folders.values() if len(p) > 1 and p[0].lower() in SPLIT_WORDS}
-    if len(split_folders) > 1 and tops - split_folders:
-        raise InputError(
-            f"{where} has {', '.join(sorted(tops - split_folders)[:3])} beside the splits "
-            f"{', '.join(sorted(split_folders))}. Move it into one of them, or away."
-        )
+    splits = _split_folders(folders.values(), where)
     items = []
     for name, parts in folders.items():
-        split = SPLIT_WORDS[parts.pop(0).lower()] if len(split_folders) > 1 else None
+        split = splits[parts.pop(0)] if splits else None
         if parts:
             items.append(Item(name, "/".join(parts), split, parts[0] if len(parts) > 1 else ""))
         else:
             loose.append(name)
+    leaves = Counter(label.rpartition("/")[2] for label in {item.label for item in items})
+    if twins := sorted(leaf for leaf, count in leaves.items() if count > 1 and leaf.isalpha()):
+        log.warning(
+            "Folders named %s are in several groups, and count as different classes.", twins[0]
+        )
     if loose:
         log.warning("Left out %d images in no class's folder, such as %s.", len(loose), loose[0])
     return items
+
+
+def _split_folders(folders: Collection[list[str]], where: Path) -> dict[str, Split]:
+    """The top folders, if they are splits. One alone may be a class or a group, such as trains."""
+    tops = {parts[0] for parts in folders}
+    splits = {top: SPLIT_WORDS[top.lower()] for top in tops if top.lower() in SPLIT_WORDS}
+    if len(splits) < 2:
+        return {}
+    if not any(len(parts) > 1 and parts[0] in splits for parts in folders):
+        if tops == splits.keys():
+            raise InputError(f"The splits in {where} have no folders. Give each class its own.")
+        return {}
+    if others := sorted(tops - splits.keys()):
+        raise InputError(
+            f"{where} has {', '.join(others[:3])} beside the splits {', '.join(sorted(splits))}. "
+            "Move it into one of them, or away."
+        )
+    return splits
 
 
 def from_table(path: Path) -> list[Item]:

@@ -3,7 +3,8 @@
 Its images are under ImageNet's terms, so it is never downloaded.
 """
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -17,7 +18,10 @@ from kshotbench.datasets.pictures import Preparation
 from kshotbench.datasets.sources import Tree, by_content, find, stamp
 from kshotbench.errors import DataUnavailable, InputError
 
-SIZE = 84
+log = logging.getLogger("kshotbench")
+
+SIZE, IMAGES = 84, 600
+CLASSES = {"train": 64, "val": 16, "test": 20}
 FOLDERS = ("mini-imagenet", "mini_imagenet", "miniimagenet", "miniImageNet")
 PICKLES: dict[Split, str] = {
     "train": "mini-imagenet-cache-train.pkl",
@@ -33,7 +37,11 @@ def load() -> Bank:
     pixels = cached("miniImageNet", stamps, lambda: _decode(root, read))
     by_name = {f"{split}/": split for split in SPLITS}
     splits = tuple(by_name[name[: name.index("/") + 1]] for name in pixels.classes)
-    return Bank("mini-imagenet", pixels, splits, photos=True)
+    name = "mini-imagenet"
+    if Counter(splits) != CLASSES or set(pixels.counts) != {IMAGES}:
+        name += ":partial"  # Published figures are for the whole of it.
+        log.warning("%s is not all of miniImageNet, so results name it %s.", root, name)
+    return Bank(name, pixels, splits, photos=True)
 
 
 def _locate() -> tuple[Path, list[str], Reader]:

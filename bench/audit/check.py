@@ -162,6 +162,9 @@ class _Audit:
     def gradients(self) -> str:
         try:
             missed = [name for name, reached in self.trained[2].items() if not reached]
+            if missed and self.cls.has("step"):  # Some weights serve only the online protocol.
+                _, online = self.train(self.experiment("3w4t", SMALL, "online"))
+                missed = [name for name in missed if not online.get(name)]
         except RuntimeError as error:
             if "does not require grad" in str(error):
                 error.add_note("No gradient reaches any parameter, so training")

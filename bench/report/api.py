@@ -1,6 +1,5 @@
 """`report`: from records to a leaderboard."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -27,12 +26,8 @@ def report(*folders: str | Path) -> pd.DataFrame:
 
 class Leaderboard:
     def __init__(self, records: Sequence[Record], failures: Sequence[Failure] = ()) -> None:
-        done = {record.cell.key for record in records} if failures else set()
         self.entries = gather(records)
-        self.frame = tidy(
-            self.entries,
-            Counter(failure.cell.pool for failure in failures if failure.cell.key not in done),
-        )
+        self.frame = tidy(self.entries, failures)
         self.failures = failures
 
     @classmethod
@@ -66,9 +61,8 @@ class Leaderboard:
             write_text(out / f"leaderboard.{form}", self.render(form))
         drawn = out / ".drawn"
         content = digest(self.render("csv"), [r.cell.key for e in self.entries for r in e.records])
-        if not (
-            drawn.exists() and drawn.read_text() == content and (out / "leaderboard.png").exists()
-        ):
+        current = drawn.exists() and drawn.read_text() == content
+        if not (current and (out / "leaderboard.png").exists()):
             drawn.unlink(missing_ok=True)
             self._draw(out)
             write_text(drawn, content)

@@ -1,13 +1,13 @@
 """The tidy table that every format is made from: a row for each entry."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
-from kshotbench.bench.report.entries import Entry
+from kshotbench.bench.failures import Failure
+from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.statistics import estimate
 
 PASSED = "passed"
@@ -40,9 +40,14 @@ COLUMNS = {
 }
 
 
-def tidy(entries: Sequence[Entry], failed: Counter[str]) -> pd.DataFrame:
-    """`failed` counts the failed cells of each pool."""
-    abouts = ((e, _about(e) | {"failed_seeds": failed[e.cell.pool]}) for e in entries)
+def tidy(entries: Sequence[Entry], failures: Sequence[Failure]) -> pd.DataFrame:
+    failed = group((failure.cell for failure in failures), lambda cell: cell.pool)
+
+    def lost(entry: Entry) -> int:
+        seeds = {cell.seed for cell in failed[entry.cell.pool]}
+        return len(seeds - {record.cell.seed for record in entry.records})
+
+    abouts = ((entry, _about(entry) | {"failed_seeds": lost(entry)}) for entry in entries)
     rows = [about | accuracy for entry, about in abouts for accuracy in _accuracies(entry)]
     frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     return frame if frame["instance"].notna().any() else frame.drop(columns="instance")

@@ -47,6 +47,7 @@ def load(name, folder, monkeypatch):
 def test_the_three_shapes_are_one_dataset(tmp_path, monkeypatch):
     banks = [load("mini-imagenet", f, monkeypatch) for f in three_shapes(tmp_path, MADE_UP)]
     assert len({bank.digest for bank in banks}) == 1
+    assert banks[0].name == "mini-imagenet:partial"
     assert banks[0].pixels.image_shape == (3, 84, 84)
     assert Counter(banks[0].splits) == {"train": 3, "val": 3, "test": 3}
 

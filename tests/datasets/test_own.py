@@ -59,6 +59,12 @@ def test_the_same_classes_in_train_and_test_are_split_by_class_instead():
     assert Path("results/local/data/d.png").stat().st_size
 
 
+def test_an_unlabelled_test_folder_is_no_class(caplog):
+    folder_of("d", {f"train/{name}": 2 for name in NAMES} | {"test": 3})
+    assert catalog.load("d").pixels.classes == tuple(sorted(NAMES))
+    assert "Left out 3 images in no class's folder" in caplog.text
+
+
 def test_a_folder_beside_the_splits_is_refused():
     folder_of("d", {"train/a": 1, "test/a": 1, "extra/a": 1})
     with pytest.raises(InputError, match="extra beside the splits"):

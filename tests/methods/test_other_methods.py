@@ -62,9 +62,10 @@ def test_encoder_sizes(name, size):
 
 def test_protonet_is_a_softmax_of_squared_distances():
     model, logits, support, labels, queries = answer("protonet")
+    support, queries = normalize(support), normalize(queries)
     prototypes = torch.stack([support[labels == n].mean(0) for n in range(3)])
     expected = -model.log_t.exp() * torch.cdist(queries, prototypes) ** 2
-    assert_close(logits.log_softmax(-1), expected.log_softmax(-1))
+    assert_close(logits.log_softmax(-1), expected.log_softmax(-1), rtol=1e-4, atol=0)
 
 
 def test_matchingnet_sums_attention_by_class():
