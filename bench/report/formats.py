@@ -31,7 +31,7 @@ def terminal(tables: Iterable[Table]) -> str:
                     and name != "encoder",
                 )
             else:
-                grid.add_column(name, justify="right", no_wrap=True)
+                grid.add_column(name.replace(" ", "\n"), justify="right", no_wrap=True)
         for row in table.rows:
             grid.add_row(*row)
         for piece in (table.title, "", grid, "", *table.notes, ""):

@@ -92,7 +92,7 @@ def _online(part: pd.DataFrame, where: str) -> Iterator[Table]:
         notes = [*_notes(own), "The ± column has the row's widest; the CSV has them all."]
         if figures:
             sources = "; ".join(sorted({figure.source for figure in figures}))
-            notes.append(f"[Published]: {sources}.")
+            notes.append(f"Rows in brackets are published figures, from {sources}.")
         header = ["method", "encoder", "ep.", *INSTANCES.values(), "±"]
         yield Table(f"Test accuracy by instance, %: {task}, {where}", header, rows, 2, notes)
 
