@@ -95,7 +95,10 @@ class Experiment:
 
         def accuracy(values: dict[str, float]) -> float:
             model.config = self.config.model_copy(update=values)
-            return self.validate(model).accuracy
+            try:
+                return self.validate(model).accuracy
+            except FloatingPointError:
+                return -1
 
         chosen = max(map(dict, model.candidates()), key=accuracy, default={})
         model.config = self.config.model_copy(update=chosen)

@@ -33,8 +33,8 @@ class Answers(NamedTuple):
         return cross_entropy(self.logits.float().flatten(0, 2), self.targets.flatten())
 
     def correct(self) -> Tensor:
-        """[B,T]"""
-        return (self.logits.argmax(-1) == self.targets).all(-1)
+        """[B,T]. An answer with a NaN in it, as from an inner loop that diverged, is wrong."""
+        return ((self.logits.argmax(-1) == self.targets) & ~self.logits.isnan().any(-1)).all(-1)
 
 
 @dataclass(frozen=True)

@@ -24,15 +24,16 @@ def episodes_at_once(feed: Feed) -> int:
 def score(model: Method, feed: Feed, keys: Keys) -> Scores:
     model.eval()
     marks, labels, fingerprint = [], [], hashlib.sha256()
-    size = episodes_at_once(feed)
+    size, answered = episodes_at_once(feed), False
     for start in range(0, len(keys), size):
         answers = feed.ask(model, keys[start : start + size])
-        if answers.logits.isnan().any():
-            raise FloatingPointError("The method's logits are NaN.")
+        answered = answered or not answers.logits.isnan().all()
         marks.append(answers.correct().cpu().numpy())
         labels.append(answers.draws[-1].labels)
         drawn = np.hstack([part for draw in answers.draws for part in draw])
         fingerprint.update(drawn.astype("<i8").tobytes())
+    if not answered:
+        raise FloatingPointError("All the method's logits are NaN.")
     correct = np.concatenate(marks)
     by_instance = {}
     if feed.task.protocol == "online":

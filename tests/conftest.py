@@ -28,6 +28,7 @@ def served(tmp_path_factory):
     """The folder of the loopback server that every download in the tests goes to."""
     folder = tmp_path_factory.mktemp("served")
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=folder))
+    server.handle_error = lambda *_: None  # Some tests kill a client mid-download.
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KSHOTBENCH_MIRROR", f"http://127.0.0.1:{server.server_port}")

@@ -106,7 +106,7 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
         "download": (lambda _: "Downloading" in Path("log").read_text(), 0.01),
         "decoding": (lambda _: "Preparing" in Path("log").read_text(), 0.4),
         "training": (lambda before: checkpoints() - before, 0.2),
-        "writing": (lambda _: any(Path("hit").rglob(".*.partial")), 0),
+        "writing": (lambda _: any(Path("hit").glob("*/.*.partial")), 0),
     }
     early = max(1, KILLS // 6)
     order = ["download"] * early + ["decoding"] * early
@@ -118,7 +118,7 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
             leftover.rename(leftover.with_suffix(".left"))
         before, run = checkpoints(), start("hit")
         while run.poll() is None and not reached(before):
-            time.sleep(0.0005)
+            time.sleep(0.03 if phase == "training" else 0.001)
         time.sleep(chance.random() * spread)
         if run.poll() is None:
             children = run.children(recursive=True)

@@ -11,6 +11,7 @@ from kshotbench.bench import scoring
 from kshotbench.bench.audit.leak import Leak, refuse_leak
 from kshotbench.bench.records import Scores
 from kshotbench.bench.training import train
+from kshotbench.methods.nearest import Nearest
 
 
 def spy(name="spy"):
@@ -111,6 +112,27 @@ def test_test_episodes_are_the_same_for_any_method_seed_and_batch(glyphs, monkey
     assert scores("nearest", episodes=10).correct == usual.correct[:10]
     monkeypatch.setitem(scoring.PIXELS_AT_ONCE, "cpu", 1)
     assert scores("nearest") == usual
+
+
+def test_a_candidate_that_diverges_loses_and_a_nan_answer_is_wrong(glyphs):
+    @register("diverging")
+    class Diverging(Nearest):
+        class Config(Nearest.Config):
+            broken: int = 0
+
+        def candidates(self):
+            return [{"broken": 999}, {"broken": 5}, {"broken": 40}]
+
+        def predict(self, state, images):
+            logits = super().predict(state, images)
+            logits[:, : self.config.broken] = torch.nan
+            return logits
+
+    experiment = plan(glyphs, "diverging", episodes=10)[0].experiment
+    model = experiment.build()
+    assert experiment.choose(model) == {"broken": 5}
+    model.config = Diverging.Config(broken=44)
+    assert max(experiment.test(model).correct) == 1
 
 
 def test_a_metric_method_trains_at_a_higher_way(glyphs):
