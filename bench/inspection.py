@@ -52,7 +52,8 @@ def contact_sheet(bank: Bank, path: Path) -> None:
         for panel, split in zip(panels, SPLITS, strict=False):
             members = bank.members(split)
             shown = members[:: max(1, len(members) // SHEET_CLASSES)][:SHEET_CLASSES]
-            rows = [images[starts[index] : starts[index + 1]][:SHEET_IMAGES] for index in shown]
+            # A class is stored darkest first, so its first images would not be typical.
+            rows = [_spread(images[starts[i] : starts[i + 1]], SHEET_IMAGES) for i in shown]
             _sheet(panel, rows, [bank.pixels.classes[index] for index in shown], SPLIT_NAMES[split])
         ways, queries = min(5, bank.most_ways("test")), min(5, bank.fewest_images("test") - 1)
         if ways < 2 or queries < 1:
@@ -64,6 +65,10 @@ def contact_sheet(bank: Bank, path: Path) -> None:
         title = f"a {ways}w1s test episode: the support image, then queries"
         names = [f"label {label}" for label in range(ways)]
         _sheet(panels[3], [seen[labels == label] for label in range(ways)], names, title)
+
+
+def _spread(images: Bytes, count: int) -> Bytes:
+    return images[:: max(1, len(images) // count)][:count]
 
 
 def _sheet(panel: Axes, rows: list[Bytes], names: list[str], title: str) -> None:

@@ -1,6 +1,7 @@
 """A user's own images: a folder, a zip or a CSV."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -47,7 +48,7 @@ def load(path: Path, options: Options, like: Preparation | None = None) -> Bank:
         groups[item.label] = item.group
     splits = _for_testing(given) if like else splitting.settle(given, groups)
     return Bank(
-        path.resolve().name if path.is_dir() else path.stem,
+        Path(os.path.abspath(path)).name if path.is_dir() else path.stem,  # noqa: PTH100
         pixels,
         tuple(splits[name] for name in pixels.classes),
         turned=("train",) if options.quarter_turns else (),
@@ -93,9 +94,10 @@ def _without_duplicates(items: Sequence[Item], images: Sequence[Bytes]) -> list[
         else:
             disputed += pairs
     for pairs, what in (
-        (repeated, "Left out %d repeats of an image within its class: %s"),
-        (disputed, "Left out both sides of %d pairs of identical images with different labels: %s"),
+        (repeated, "Left out %d repeats of an image within its class:%s"),
+        (disputed, "Left out both sides of %d pairs of identical images with different labels:%s"),
     ):
         if pairs:
-            log.warning(what, len(pairs), "; ".join(pairs[:NAMED]) + "; ..." * (len(pairs) > NAMED))
+            shown = [*pairs[:NAMED], *["..."] * (len(pairs) > NAMED)]
+            log.warning(what, len(pairs), "".join(f"\n  {pair}" for pair in shown))
     return kept

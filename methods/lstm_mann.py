@@ -29,7 +29,7 @@ def paper(task: Task) -> Values:
     """The homework's network, or in the online protocol the LSTM baseline of Santoro et al."""
     if task.protocol == "online":
         return {**SANTORO, **PLAIN}
-    return {**SANTORO, **PLAIN, **HOMEWORK, "batch": 128, "steps": 25_000}
+    return {**SANTORO, **PLAIN, **HOMEWORK, "start": "keras", "batch": 128, "steps": 15_000}
 
 
 @register(
@@ -46,8 +46,8 @@ class LstmMann(Recurrent[State]):
         hidden: PositiveInt = 512
         depth: PositiveInt = 1
         readout: Literal["linear", "recurrent"] = "linear"
-        start: Literal["slots", "labels", "plain"] = "slots"
-        """The starting weights: a slot a label, unit-scale label weights, or torch's own.
+        start: Literal["slots", "labels", "keras", "plain"] = "slots"
+        """The starting weights: a slot a label, unit-scale label weights, Keras's or torch's.
 
         Slots need an LSTM and labels that come with their images. Else `labels` is used.
         """
@@ -67,6 +67,9 @@ class LstmMann(Recurrent[State]):
         self.slotted: list[nn.Parameter] = []
         if config.start == "slots" and config.cell == "lstm" and task.protocol != "online":
             self._start_with_slots(self.cells[0])
+        elif config.start == "keras":
+            for cell in self.cells:
+                _start_as_keras(cell)
         elif config.start != "plain" and self.cells[0].label:
             nn.init.normal_(self.cells[0].label.weight)
 
@@ -112,3 +115,16 @@ class LstmMann(Recurrent[State]):
             features = cell(cell.drive(features, None), hidden).output
         logits: Tensor = self.readout(features)
         return logits
+
+
+@torch.no_grad()
+def _start_as_keras(cell: Cell) -> None:
+    """Glorot input weights, orthogonal recurrent ones, and an LSTM's forget bias at 1."""
+    weights = [layer.weight for layer in (cell.input, cell.label) if layer]
+    bound = (6 / (sum(weight.shape[1] for weight in weights) + cell.input.out_features)) ** 0.5
+    for weight in weights:
+        weight.uniform_(-bound, bound)
+    cell.input.bias.zero_()[cell.size : 2 * cell.size] = float(cell.kind == "lstm")
+    if cell.loop:
+        nn.init.orthogonal_(cell.loop.weight)
+        cell.loop.bias.zero_()

@@ -7,6 +7,7 @@ features are computed once, and kept in the user's cache folder for all cells an
 import hashlib
 import json
 import sqlite3
+import warnings
 from contextlib import closing
 from functools import cache
 from importlib import import_module
@@ -58,10 +59,13 @@ class Pretrained(Method):
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        folder, transformers = locate(config.model), import_module("transformers")
-        transformers.logging.disable_progress_bar()
-        load = transformers.AutoModel.from_pretrained
-        self.network = load(folder, use_safetensors=True, trust_remote_code=False).float()
+        folder = locate(config.model)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="torchvision")  # It is imported, but not used.
+            transformers = import_module("transformers")
+            transformers.logging.disable_progress_bar()
+            load = transformers.AutoModel.from_pretrained
+            self.network = load(folder, use_safetensors=True, trust_remote_code=False).float()
         self.network.requires_grad_(False)
         usual = json.loads((folder / "preprocessor_config.json").read_bytes())
         self.moments = torch.tensor([usual["image_mean"], usual["image_std"]])[..., None, None]
@@ -118,6 +122,7 @@ def locate(model: str) -> Path:
     if not folder.is_dir():
         try:
             hub = import_module("huggingface_hub")
+            import_module("huggingface_hub.utils").disable_progress_bars()
             folder = Path(hub.snapshot_download(model, allow_patterns=list(FILES)))
         except Exception as error:
             raise InputError(
