@@ -29,7 +29,9 @@ def paper(task: Task) -> Values:
     """The homework's network, or in the online protocol the LSTM baseline of Santoro et al."""
     if task.protocol == "online":
         return {**SANTORO, **PLAIN}
-    return {**SANTORO, **PLAIN, **HOMEWORK, "start": "keras", "batch": 128, "steps": 15_000}
+    # The handout leaves the starting weights to the framework. Several shots need Keras's.
+    longer = {"start": "keras", "steps": 15_000} if task.shots > 1 else {}
+    return {**SANTORO, **PLAIN, **HOMEWORK, "batch": 128, "steps": 25_000, **longer}
 
 
 @register(
