@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -69,9 +70,13 @@ def glyphs(served):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has a folder of its own, and leaves no method behind in the registry."""
+    """Each test has a folder of its own, and leaves no method or module behind."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     before = discovery.entries()
     yield
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
     registry.ENTRIES.clear()
     registry.ENTRIES.update(before)

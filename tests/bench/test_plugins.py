@@ -95,8 +95,7 @@ def test_cheats_and_faults_stay_in_their_own_cells(glyphs):
     assert "raises.py" in next(Path().rglob("failures/raises*.txt")).read_text()
 
 
-def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs):
     path = new(
         "mine", "        return self.config.scale", "        import aide\n        return aide.N"
     )

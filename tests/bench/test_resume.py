@@ -89,7 +89,7 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
     script, chance = serve_omniglot(mirror, pictures), random.Random(0)
     Path("s.toml").write_text(
         'dataset = "omniglot"\nmethods = ["nearest", "ntm-mann", "finetune"]\ntasks = ["3w1s"]\n'
-        f"steps = {60 + 12 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
+        f"steps = {60 + 20 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
         "checkpoint_seconds = 0.1\nsettings.finetune.batch = 128"
     )
 
@@ -116,6 +116,11 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
         reached, spread = phases[phase]
         for leftover in Path("hit").rglob(".*.partial"):
             leftover.rename(leftover.with_suffix(".left"))
+        for archive in (tmp_path / "cache-hit").rglob("*.zip"):  # In case a kill came too late.
+            if phase == "download":
+                archive.unlink()
+            elif phase == "decoding":
+                archive.touch()
         before, run = checkpoints(), start("hit")
         while run.poll() is None and not reached(before):
             time.sleep(0.03 if phase == "training" else 0.001)
