@@ -24,6 +24,8 @@ from kshotbench.datasets import omniglot
 from kshotbench.methods.protonet import ProtoNet
 
 KILLS = int(os.environ.get("KILLS", 6))
+# Keeps each write open for long enough that a kill can land in it.
+SLOW_DISK = "import os, time; os.fsync = lambda file, sync=os.fsync: (time.sleep(0.1), sync(file))"
 
 
 class Stop(Exception):
@@ -93,9 +95,12 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
         "checkpoint_seconds = 0.1\nsettings.finetune.batch = 128"
     )
 
+    Path("sitecustomize.py").write_text(SLOW_DISK)
+
     def start(out):
         with Path("log").open("w") as log:
             environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / f"cache-{out}")}
+            environment["PYTHONPATH"] = str(tmp_path)
             arguments = [sys.executable, "-c", script, "run", "s.toml", "--out", out]
             return psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=log, env=environment)
 
@@ -123,7 +128,7 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
                 archive.touch()
         before, run = checkpoints(), start("hit")
         while run.poll() is None and not reached(before):
-            time.sleep(0.03 if phase == "training" else 0.001)
+            time.sleep(0.02 if phase == "training" else 0.004)
         time.sleep(chance.random() * spread)
         if run.poll() is None:
             children = run.children(recursive=True)
