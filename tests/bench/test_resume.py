@@ -81,6 +81,8 @@ def serve_omniglot(mirror, pictures):
                 archive.writestr(path, file.getvalue())
         sums[name] = hashlib.md5((mirror / f"{name}.zip").read_bytes()).hexdigest()
     return (
+        # A background job inherits a Ctrl-C that is ignored.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "from kshotbench.datasets import omniglot, decoding; from kshotbench.bench.cli import main;"
         f"omniglot.CHARACTERS, omniglot.MD5, decoding.WORTH_WORKERS = 60, {sums}, 0; main()"
     )
