@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kshotbench.errors import InputError
+from kshotbench.errors import InputError, unknown
 
 app = typer.Typer(
     help="A benchmark harness for few-shot meta-learners.",
@@ -24,38 +24,36 @@ def option(name: str, value: str, text: str) -> Any:
 
 Many = list[str] | None
 Plugins = Annotated[Many, option("--plugin", "FILE.py", "A file of methods. Repeat for more.")]
+Methods = Annotated[Many, option("--method", "M", "A method. Repeat for more.")]
+Tasks = Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")]
+Dataset = Annotated[str | None, option("--dataset", "DATA", "A name, or a folder, zip or CSV.")]
+Protocol = Annotated[str | None, option("--protocol", "P", "episodic, sequential or online.")]
+Steps = Annotated[int | None, option("--steps", "N", "Training steps a cell.")]
+Changes = Annotated[Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")]
+Device = Annotated[str | None, option("--device", "D", "cpu or cuda. Default: the best.")]
+Jobs = Annotated[int | None, option("--jobs", "N", "Cells at once. Default: one a core.")]
+Scheduler = Annotated[str | None, option("--scheduler", "ADDRESS", "Run on a Dask cluster.")]
+SuiteName = Annotated[str, typer.Argument(help="A built-in suite or a TOML file.")]
 
 
 @app.command()
 def run(
-    suite: Annotated[str, typer.Argument(help="A built-in suite or a TOML file.")] = "quick",
-    methods: Annotated[Many, option("--method", "M", "A method. Repeat for more.")] = None,
-    tasks: Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")] = None,
+    suite: SuiteName = "quick",
+    methods: Methods = None,
+    tasks: Tasks = None,
     seeds: Annotated[list[int] | None, option("--seed", "S", "A seed. Repeat for more.")] = None,
-    dataset: Annotated[
-        str | None, option("--dataset", "DATA", "A name, or a folder, zip or CSV.")
-    ] = None,
+    dataset: Dataset = None,
     test_dataset: Annotated[
         str | None, option("--test-dataset", "DATA", "Test on this instead.")
     ] = None,
-    protocol: Annotated[
-        str | None, option("--protocol", "P", "episodic, sequential or online.")
-    ] = None,
-    steps: Annotated[int | None, option("--steps", "N", "Training steps a cell.")] = None,
+    protocol: Protocol = None,
+    steps: Steps = None,
     episodes: Annotated[int | None, option("--episodes", "N", "Test episodes a cell.")] = None,
-    changes: Annotated[
-        Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")
-    ] = None,
+    changes: Changes = None,
     plugins: Plugins = None,
-    device: Annotated[
-        str | None, option("--device", "D", "cpu or cuda. Default: the best.")
-    ] = None,
-    jobs: Annotated[
-        int | None, option("--jobs", "N", "Cells at once. Default: one a core.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, option("--scheduler", "ADDRESS", "Run on a Dask cluster.")
-    ] = None,
+    device: Device = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, option("--out", "DIR", "Default: results/local/SUITE.")] = None,
     dry_run: Annotated[bool, option("--dry-run", "", "List the cells and the time left.")] = False,
 ) -> None:
@@ -109,6 +107,33 @@ def report(
         write_text(out, text)
     else:
         print(text, end="")
+
+
+@app.command()
+def speed(
+    suite: Annotated[str | None, typer.Argument(help="Time the cells of this suite.")] = None,
+    methods: Methods = None,
+    tasks: Tasks = None,
+    dataset: Dataset = None,
+    protocol: Protocol = None,
+    changes: Changes = None,
+    plugins: Plugins = None,
+    device: Device = None,
+    seconds: Annotated[float, option("--seconds", "S", "For each figure. Default: 1.")] = 1,
+    form: Annotated[str, option("--format", "F", "table (the default), md or csv.")] = "table",
+) -> None:
+    """Time methods on this machine, each beside an eager baseline of the same model."""
+    from kshotbench.bench.speed import api
+    from kshotbench.console import messages
+
+    if form not in ("table", "md", "csv"):
+        raise unknown("format", form, ["table", "md", "csv"])
+    options = {"methods": methods, "tasks": tasks, "protocol": protocol}
+    given = {**options, **dict(map(_pair, changes or []))}
+    with messages():
+        timed = api.time_all(api.plan(suite, given, dataset, plugins or [], device), seconds)
+    print(api.render(timed.frame, form), end="")
+    raise typer.Exit(1 if timed.failures else 0)
 
 
 @app.command("list")
@@ -181,9 +206,7 @@ def predict(
     model: Annotated[Path, option("--model", "RUN", "Weights, a record, or a folder of one run.")],
     support: Annotated[Path, option("--support", "DIR", "Examples, in a folder for each class.")],
     plugins: Plugins = None,
-    device: Annotated[
-        str | None, option("--device", "D", "cpu or cuda. Default: the best.")
-    ] = None,
+    device: Device = None,
 ) -> None:
     """Label images with a trained run, and print path, label and probability as CSV."""
     from kshotbench.bench import prediction

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from rich.progress import TaskID
+
 from kshotbench.bench import failures, records
 from kshotbench.bench.executors import Executor, Work
 from kshotbench.bench.grid import Planned
@@ -15,12 +17,6 @@ from kshotbench.bench.workers import Done, Failed
 from kshotbench.console import bars
 
 log = logging.getLogger("kshotbench")
-
-
-def title(planned: Planned) -> str:
-    cell = planned.cell
-    changes = [f"{key}={cell.settings[key]}" for key in planned.changed if key != "steps"]
-    return " ".join([cell.method, *changes, str(cell.task), f"seed {cell.seed}"])
 
 
 def stored(planned: Planned, out: Path) -> Record | None:
@@ -48,9 +44,11 @@ class Execution:
         with connect() as executor:
             work = [Work(partial(score_cell, planned), planned.weights) for planned in missing]
             for planned, record in self._follow(executor, missing, work, alone=False):
-                log.info("%6.2f%%  %s", record.scores.accuracy, title(planned))
+                log.info("%6.2f%%  %s", record.scores.accuracy, planned.title)
+                for note in record.acceleration.notes:
+                    log.warning("%s: %s", planned.title, note)
                 for fault in record.audit:
-                    log.warning("%s failed the audit. %s", title(planned), fault)
+                    log.warning("%s failed the audit. %s", planned.title, fault)
             if untimed := self._untimed():
                 log.info("Timing the cells one at a time.")
             work = [
@@ -69,28 +67,36 @@ class Execution:
     def _follow(
         self, executor: Executor, cells: Sequence[Planned], work: Sequence[Work], alone: bool
     ) -> Iterator[tuple[Planned, Record]]:
-        """Run the work of each cell under progress bars, and store what comes of it."""
-        with bars() as progress:
-            whole, own = progress.add_task("Timing" if alone else "Cells", total=len(cells)), {}
-            for index, event in executor.run(work, alone):
-                planned = cells[index]
-                if not isinstance(event, Done | Failed):
-                    if index not in own:
-                        own[index] = progress.add_task(title(planned), total=1)
-                    progress.update(own[index], completed=event)
-                    continue
+        """Run the work of each cell, and store what comes of it."""
+        titles = [planned.title for planned in cells]
+        for index, outcome in follow(executor, work, titles, "Timing" if alone else "Cells", alone):
+            cell = cells[index].cell
+            if isinstance(outcome, Failed):
+                self.failed.append(failures.save(cell, outcome.cause, outcome.details, self.out))
+                log.warning("%s", self.failed[-1])
+            else:
+                record = self.results[cell.key] = records.save(outcome.result, self.out)
+                failures.clear(cell, self.out)
+                yield cells[index], record
+
+
+def follow(
+    executor: Executor, work: Sequence[Work], titles: Sequence[str], name: str, alone: bool
+) -> Iterator[tuple[int, Done | Failed]]:
+    """Run work under progress bars, and yield how each piece ends by its index."""
+    with bars() as progress:
+        whole = progress.add_task(name, total=len(work))
+        own: dict[int, TaskID] = {}
+        for index, event in executor.run(work, alone):
+            if isinstance(event, Done | Failed):
                 if index in own:
                     progress.remove_task(own.pop(index))
                 progress.advance(whole)
-                if isinstance(event, Failed):
-                    self.failed.append(
-                        failures.save(planned.cell, event.cause, event.details, self.out)
-                    )
-                    log.warning("%s", self.failed[-1])
-                else:
-                    record = self.results[planned.cell.key] = records.save(event.result, self.out)
-                    failures.clear(planned.cell, self.out)
-                    yield planned, record
+                yield index, event
+                continue
+            if index not in own:
+                own[index] = progress.add_task(titles[index], total=1)
+            progress.update(own[index], completed=event)
 
 
 def _order(planned: Planned) -> tuple[bool, int]:

@@ -1,16 +1,18 @@
 """One cell, from a new model to its scores: which split serves which purpose is decided here."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 
+from kshotbench.bench import acceleration
 from kshotbench.bench.checkpoints import Checkpoint
 from kshotbench.bench.protocols import PROTOCOLS, Feed, Flat
-from kshotbench.bench.records import Cell, History, Scores
-from kshotbench.bench.scoring import score
+from kshotbench.bench.records import Acceleration, Cell, History, Scores
+from kshotbench.bench.scoring import episodes_at_once, score
 from kshotbench.bench.tasks import Shape
 from kshotbench.bench.training import Trainer, train
 from kshotbench.datasets.bank import Bank, Split
@@ -53,6 +55,19 @@ class Experiment:
         turn = getattr(self.config, "quarter_turns", True)
         return task_of(self.bank, self.cell.protocol, self.cell.task, turn)
 
+    @cached_property
+    def acceleration(self) -> Acceleration:
+        if not isinstance(self.config, Training) or not self.config.steps:
+            return Acceleration()
+        with self._own_randomness():
+            return acceleration.choose(
+                self.cell.compute, self.config.steps, lambda how: self.trainer(self.build(), how)
+            )
+
+    def computed(self, **changes: object) -> "Experiment":
+        compute = self.cell.compute.model_copy(update=changes)
+        return replace(self, cell=self.cell.model_copy(update={"compute": compute}))
+
     def source(self) -> "Experiment":
         """The experiment whose training gives this one its weights."""
         cell = self.cell
@@ -61,6 +76,8 @@ class Experiment:
             validation = cell.validation.model_copy(update={"test_curve": False})
             changes = {"protocol": "episodic", "task": probe, "validation": validation}
             cell = cell.model_copy(update=changes)
+        elif not self.cls.trained_as:
+            return self
         return replace(self, cell=cell, cls=self.cls.trained_as or self.cls)
 
     def build(self) -> Method:
@@ -69,11 +86,11 @@ class Experiment:
         torch.set_flush_denormal(True)
         if self.device.type == "cuda":
             torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.manual_seed(self.cell.seed)
-        model = self.cls(self.task, self.config).to(self.device)
-        return model
+        return self.cls(self.task, self.config).to(self.device)
 
-    def trainer(self, model: Method) -> Trainer:
+    def trainer(self, model: Method, how: Acceleration | None = None) -> Trainer:
         config = model.config
         most = self.bank.most_ways("train", config.quarter_turns)
         task = replace(
@@ -81,7 +98,8 @@ class Experiment:
         )
         kind = Flat if self.cls.has("classify") else PROTOCOLS[task.protocol]
         feed = self._feed(kind, task, "train", config.train_queries, config.quarter_turns)
-        return Trainer(model, replace(feed, augment=config.augment), self.cell.seed)
+        feed = replace(feed, augment=config.augment)
+        return acceleration.trainer_for(model, feed, self.cell.seed, how or self.acceleration)
 
     def train(
         self, model: Method, report: Callable[[float], None], checkpoint: Checkpoint | None = None
@@ -115,16 +133,29 @@ class Experiment:
         test = self.cell.test
         queries, seed = (test.queries, test.seed) if split == "test" else (VALIDATION_QUERIES, 0)
         feed = self._feed(PROTOCOLS[self.task.protocol], self.task, split, queries, turn=True)
-        return feed, stream(split, str(self.cell.task), seed, start=0, count=count)
+        return feed, stream(split, str(self.cell.task), seed, start=0, count=count).to(self.device)
+
+    def exam(self, model: Method, split: Split, count: int) -> tuple[Feed, Keys]:
+        """`held_out`, compiled if the training is and there are episodes enough to repay it."""
+        feed, keys = self.held_out(split, count)
+        compiled, batch = self.acceleration.compiled, keys[: episodes_at_once(feed)]
+        if compiled and self.cell.compute.compile == "auto":
+            repeats = count / len(batch) * (self.cell.validation.times if split == "val" else 1)
+            compiled = acceleration.repays(feed, lambda own: score(model, own, batch), repeats)
+        return feed.compiled(compiled), keys
 
     def _score(self, model: Method, split: Split, count: int) -> Scores:
-        # A method that draws random numbers gets the same ones whatever ran before.
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        with self._own_randomness():
+            feed, keys = self.exam(model, split, count)
+            # A method that draws random numbers gets the same ones whatever ran before.
             torch.manual_seed(self.cell.seed)
-            return score(model, *self.held_out(split, count))
+            return score(model, feed, keys)
+
+    def _own_randomness(self) -> AbstractContextManager[object]:
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def _feed(self, kind: type[Feed], task: Task, split: Split, queries: int, turn: bool) -> Feed:
-        sampler = Sampler(self.bank, split, turn)
+        sampler = Sampler(self.bank, split, turn, self.device)
         queries = min(queries, sampler.fewest_images - task.shots)
         precision = getattr(torch, self.cell.compute.precision)
         return kind(task, sampler, _renderer(self.bank, self.device), queries, 0, precision)

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
+from kshotbench.bench import timing
 from kshotbench.bench.checkpoints import position_of
-from kshotbench.bench.execution import stored, title
+from kshotbench.bench.execution import stored
+from kshotbench.bench.experiment import Experiment, is_trained
 from kshotbench.bench.grid import Planned
-from kshotbench.bench.timing import probe
 from kshotbench.methods.discovery import explain
 
 
@@ -19,12 +20,12 @@ def forecast(cells: Sequence[Planned], out: Path, jobs: int) -> Iterator[str]:
     for planned in cells:
         cell = planned.cell
         if stored(planned, out):
-            yield f"done   {'':>8}  {title(planned)}"
+            yield f"done   {'':>8}  {planned.title}"
             continue
         try:
-            step, episode = costs[cell.pool] = costs.get(cell.pool) or probe(planned.experiment)
+            step, episode = costs[cell.pool] = costs.get(cell.pool) or _probe(planned.experiment)
         except Exception as error:
-            yield f"to do  {'?':>8}  {title(planned)}: {explain(error)}"
+            yield f"to do  {'?':>8}  {planned.title}: {explain(error)}"
             continue
         own = cell.test.episodes * episode
         if planned.weights not in counted and not (out / "weights" / str(planned.weights)).exists():
@@ -33,9 +34,20 @@ def forecast(cells: Sequence[Planned], out: Path, jobs: int) -> Iterator[str]:
             own += cell.validation.times * cell.validation.episodes * episode
         counted.add(planned.weights)
         seconds.append(own)
-        yield f"to do  {_clock(own):>8}  {title(planned)}"
+        yield f"to do  {_clock(own):>8}  {planned.title}"
     left = max([sum(seconds) / jobs, *seconds])
     yield f"About {_clock(left)} left, with {jobs} at a time on this machine."
+
+
+def _probe(planned: Experiment) -> tuple[float, float]:
+    """A quick guess at the seconds of a training step and of a test episode, uncompiled."""
+    experiment = planned.computed(compile="off", graphs=False)
+    model = experiment.build()
+    (tested,) = timing.rates([timing.testing(experiment, model)], 0.05, 1)
+    if not is_trained(experiment.config):
+        return 0, 1 / tested
+    steps = timing.training(experiment, experiment.trainer(model))
+    return steps.episodes / timing.rates([steps], 0.05, 1)[0], 1 / tested
 
 
 def _clock(seconds: float) -> str:

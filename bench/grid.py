@@ -38,6 +38,15 @@ class Planned:
     def cell(self) -> Cell:
         return self.experiment.cell
 
+    @property
+    def changes(self) -> list[str]:
+        return [f"{key}={self.cell.settings[key]}" for key in self.changed if key != "steps"]
+
+    @property
+    def title(self) -> str:
+        cell = self.cell
+        return " ".join([cell.method, *self.changes, str(cell.task), f"seed {cell.seed}"])
+
 
 def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
     """All that can be checked without the data. `listed` are the methods before any override."""
@@ -56,7 +65,7 @@ def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
 
 
 def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) -> list[Planned]:
-    compute = choose_compute(device, suite.precision, suite.threads)
+    compute = choose_compute(device, suite)
     code: Callable[[type], str] = cache(fingerprint)
     cells: dict[str, Planned] = {}
     for method, shape, values in _combinations(suite, flags):

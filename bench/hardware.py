@@ -9,6 +9,7 @@ import loky
 import torch
 
 from kshotbench.bench.records import Compute
+from kshotbench.bench.suite import Suite
 from kshotbench.errors import InputError
 
 CELLS_ON_A_GPU = 4
@@ -25,10 +26,17 @@ def choose_device(name: str | None, remote: bool = False) -> torch.device:
     return torch.device(name)
 
 
-def choose_compute(device: torch.device, precision: str, threads: int) -> Compute:
+def choose_compute(device: torch.device, suite: Suite) -> Compute:
+    precision = suite.precision
     if precision == "auto":
         precision = "bfloat16" if _has_bfloat16(device) else "float32"
-    return Compute(device=device.type, precision=precision, threads=threads)
+    return Compute(
+        device=device.type,
+        precision=precision,
+        threads=suite.threads,
+        compile=suite.compile,
+        graphs=suite.graphs and device.type == "cuda",
+    )
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -60,7 +60,7 @@ def contact_sheet(bank: Bank, path: Path) -> None:
             _sheet(panels[3], [], [], "too few test classes or images for an episode")
             return
         draws = Sampler(bank, "test").episodes(stream("sheet", start=0, count=1), ways, 1, queries)
-        rows_, turns, labels = np.concatenate(draws, -1)[:, 0]
+        rows_, turns, labels = (np.hstack(parts)[0] for parts in zip(*draws, strict=True))
         seen = np.stack([np.rot90(images[r], t, (1, 2)) for r, t in zip(rows_, turns, strict=True)])
         title = f"a {ways}w1s test episode: the support image, then queries"
         names = [f"label {label}" for label in range(ways)]

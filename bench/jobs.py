@@ -42,6 +42,7 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
         history=history,
         scores=scores,
         traces=_traces(experiment, model) if planned.cell.test.traces else [],
+        acceleration=experiment.acceleration,
         provenance={
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "hardware": describe(experiment.device, planned.cell.compute),

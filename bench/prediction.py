@@ -19,6 +19,7 @@ from kshotbench.datasets import layouts, own
 from kshotbench.datasets.bank import Bytes
 from kshotbench.datasets.decoding import check_size, decode
 from kshotbench.datasets.pictures import Preparation
+from kshotbench.datasets.render import to_unit
 from kshotbench.datasets.sources import Tree, fingerprint
 from kshotbench.errors import InputError
 from kshotbench.methods.base import Method, Task
@@ -67,7 +68,7 @@ def predict(
 
 
 def _tensor(images: Sequence[Bytes]) -> Tensor:
-    return torch.from_numpy(np.stack(images))[None].float().mul_(1 / 255)
+    return to_unit(torch.from_numpy(np.stack(images))[None])
 
 
 def _pictures(path: Path) -> Iterator[str]:

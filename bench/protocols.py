@@ -4,42 +4,71 @@ Everything that knows a query's label is here. A method is handed only new tenso
 reach the rest of an episode through a view.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from kshotbench.datasets.keys import Keys, distinct, fold
 from kshotbench.datasets.render import Renderer
 from kshotbench.datasets.sampler import Draw, Sampler
+from kshotbench.methods import fusing
 from kshotbench.methods.base import LETTERS, Method, Task
+from kshotbench.methods.ops import one_hot
 
 STEP_WEIGHT = 10
 """A recurrent state and its waiting images count as this many images in sizing a batch."""
 
 
+class Part(NamedTuple):
+    """Images that a method is handed together."""
+
+    draw: Draw
+    places: Tensor
+    warps: Tensor | None
+
+
+class Episodes(NamedTuple):
+    """B episodes, as indices."""
+
+    parts: list[Part]
+    """The last one is what is asked."""
+    targets: Tensor
+    """[B,T,letters]. A label that is not a string has one letter."""
+
+    def split(self, size: int) -> Iterator["Episodes"]:
+        for start in range(0, len(self.targets), size):
+            own = slice(start, start + size)
+            parts = [
+                Part(Draw(*(x[own] for x in draw)), at[own], None if warps is None else warps[own])
+                for draw, at, warps in self.parts
+            ]
+            yield Episodes(parts, self.targets[own])
+
+
 class Answers(NamedTuple):
     logits: Tensor
-    """[B,T,letters,N]. A label that is not a string has one letter."""
+    """[B,T,letters,N]"""
     targets: Tensor
-    """[B,T,letters]"""
-    draws: tuple[Draw, ...]
-    """The episodes. The last draw is what was asked."""
 
     def loss(self) -> Tensor:
         return cross_entropy(self.logits.float().flatten(0, 2), self.targets.flatten())
 
     def correct(self) -> Tensor:
         """[B,T]. An answer with a NaN in it, as from an inner loop that diverged, is wrong."""
-        return ((self.logits.argmax(-1) == self.targets) & ~self.logits.isnan().any(-1)).all(-1)
+        best, choices = self.logits.max(-1)
+        return ((choices == self.targets) & ~best.isnan()).all(-1)
+
+
+Render = Callable[[Tensor, Tensor | None], Tensor]
 
 
 @dataclass(frozen=True)
 class Feed:
-    """Episodes of one task from one split. Each function takes a key for each episode."""
+    """Episodes of one task from one split. Nothing here waits for the device."""
 
     task: Task
     sampler: Sampler
@@ -47,36 +76,59 @@ class Feed:
     queries: int
     augment: float
     precision: torch.dtype
+    runner: fusing.Runner | None = None
 
     @property
     def images_at_once(self) -> int:
         """The most images of one episode that a method is handed at once when it is scored."""
         return self.task.ways * max(self.task.shots, self.queries)
 
+    def compiled(self, wanted: bool) -> Self:
+        return replace(self, runner=fusing.compiled if wanted else None)
+
+    def draw(self, keys: Keys) -> Episodes:
+        """An episode for each key. Drawing many at once costs little more than drawing few."""
+        draws, targets = self._draw(keys)
+        parts = []
+        for draw in draws:
+            places, warps = self.renderer.places(draw), None
+            if self.augment:
+                warps = self.renderer.warps(places, fold(keys, 99), self.augment)
+            parts.append(Part(draw, places, warps))
+        return Episodes(parts, targets)
+
+    def show(self, model: Method, episodes: Episodes, render: Render | None = None) -> Answers:
+        images = [(render or self.renderer)(part.places, part.warps) for part in episodes.parts]
+        with self.autocast(), fusing.running(self.runner):
+            return Answers(self._logits(model, episodes, *images), episodes.targets)
+
     def ask(self, model: Method, keys: Keys) -> Answers:
-        raise NotImplementedError
+        return self.show(model, self.draw(keys))
 
-    def _images(self, draw: Draw, keys: Keys) -> Tensor:
-        return self.renderer(draw, fold(keys, [99]), self.augment)
-
-    def _labels(self, draw: Draw) -> Tensor:
-        return torch.tensor(draw.labels, device=self.renderer.device)
-
-    def _autocast(self) -> torch.autocast:
+    def autocast(self) -> torch.autocast:
         device = self.renderer.device.type
         return torch.autocast(device, torch.bfloat16, self.precision == torch.bfloat16)
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        raise NotImplementedError
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
 class Episodic(Feed):
     """N-way K-shot: adapt to the support set, then answer each query on its own."""
 
-    def ask(self, model: Method, keys: Keys) -> Answers:
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
         support, query = self.sampler.episodes(keys, self.task.ways, self.task.shots, self.queries)
-        examples, questions = self._images(support, keys), self._images(query, keys)
-        with self._autocast():
-            logits = model.predict(model.adapt(examples, self._labels(support)), questions)
-        _expect("predict", logits, (*query.labels.shape, self.task.ways), "[B,Q,N]")
-        return Answers(logits[:, :, None], self._labels(query)[..., None], (support, query))
+        return [support, query], query.labels[..., None]
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        examples, questions = images
+        labels = episodes.parts[0].draw.labels.clone()
+        logits = model.predict(model.adapt(examples, labels), questions)
+        _expect("predict", logits, (*questions.shape[:2], self.task.ways), "[B,Q,N]")
+        return logits[:, :, None]
 
 
 class Sequential(Feed):
@@ -86,40 +138,40 @@ class Sequential(Feed):
     def images_at_once(self) -> int:
         return STEP_WEIGHT
 
-    def ask(self, model: Method, keys: Keys) -> Answers:
-        ways = self.task.ways
-        draw = self.sampler.rounds(keys, ways, self.task.shots + 1)
-        labels = self._labels(draw)
-        shown = one_hot(labels, ways).float()
-        shown[:, -ways:] = 0
-        logits = self._unroll(model, self._images(draw, keys), shown)
-        return Answers(logits[:, -ways:, None], labels[:, -ways:, None], (draw,))
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        draw = self.sampler.rounds(keys, self.task.ways, self.task.shots + 1)
+        return [draw], draw.labels[:, -self.task.ways :, None]
 
-    def _unroll(self, model: Method, images: Tensor, shown: Tensor) -> Tensor:
-        """Scoring goes a step at a time, because later labels can hold earlier answers."""
-        with self._autocast():
-            if model.training and model.has("sequence"):
-                return model.sequence(images, shown)
-            return step_through(model, images, shown)
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        ways = self.task.ways
+        shown = one_hot(episodes.parts[0].draw.labels, images[0], ways)
+        shown[:, -ways:].zero_()
+        return _unroll(model, images[0], shown)[:, -ways:, None]
 
 
 class Online(Sequential):
     """Santoro et al.: each image comes with the label of the one before, and each is scored."""
 
-    def ask(self, model: Method, keys: Keys) -> Answers:
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
         task = self.task
         draw = self.sampler.stream(keys, task.ways, task.length)
-        if task.strings:
-            words = distinct(fold(keys, [5]), LETTERS**LETTERS, task.ways)
-            spelt = np.take_along_axis(words, draw.labels, 1)[..., None]
-            letters = spelt // LETTERS ** np.arange(LETTERS) % LETTERS
-            targets, choices = torch.tensor(letters, device=self.renderer.device), LETTERS
-        else:
-            targets, choices = self._labels(draw)[..., None], task.ways
-        shown = one_hot(targets, choices).flatten(2).float().roll(1, 1)
-        shown[:, 0] = 0
-        logits = self._unroll(model, self._images(draw, keys), shown)
-        return Answers(logits.unflatten(2, (-1, choices)), targets, (draw,))
+        if not task.strings:
+            return [draw], draw.labels[..., None]
+        words = distinct(fold(keys, 5), LETTERS**LETTERS, task.ways).gather(1, draw.labels)
+        return [draw], torch.stack([words // LETTERS**at % LETTERS for at in range(LETTERS)], -1)
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        choices = LETTERS if self.task.strings else self.task.ways
+        shown = one_hot(episodes.targets, images[0], choices).flatten(2).roll(1, 1)
+        shown[:, 0].zero_()
+        return torch.unflatten(_unroll(model, images[0], shown), 2, (-1, choices))
+
+
+def _unroll(model: Method, images: Tensor, shown: Tensor) -> Tensor:
+    """Scoring goes a step at a time, because later labels can hold earlier answers."""
+    if model.training and model.has("sequence"):
+        return model.sequence(images, shown)
+    return step_through(model, images, shown)
 
 
 def step_through(model: Method, images: Tensor, labels: Tensor) -> Tensor:
@@ -135,13 +187,15 @@ def step_through(model: Method, images: Tensor, labels: Tensor) -> Tensor:
 class Flat(Feed):
     """Pretraining: single images, labelled with their training class."""
 
-    def ask(self, model: Method, keys: Keys) -> Answers:
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
         draw = self.sampler.flat(keys)
-        images = self._images(draw, keys)[:, 0]
-        with self._autocast():
-            logits = model.classify(images)
-        _expect("classify", logits, (len(images), self.sampler.classes), "[B,task.train_classes]")
-        return Answers(logits[:, None, None], self._labels(draw)[..., None], (draw,))
+        return [draw], draw.labels[..., None]
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        logits = model.classify(images[0][:, 0])
+        shape = (len(episodes.targets), self.sampler.classes)
+        _expect("classify", logits, shape, "[B,task.train_classes]")
+        return logits[:, None, None]
 
 
 def _expect(function: str, logits: Tensor, shape: tuple[int, ...], names: str) -> None:

@@ -48,6 +48,9 @@ class Compute(Stored):
     device: str
     precision: str
     threads: int
+    compile: str = "off"
+    graphs: bool = False
+    """These two are what was asked for. `Acceleration` is what was done."""
 
 
 class Cell(Stored):
@@ -114,6 +117,15 @@ class Scores(Stored):
         return 100 * sum(self.correct) / (len(self.correct) * self.asked)
 
 
+class Acceleration(Stored):
+    """How the training ran."""
+
+    compiled: bool = False
+    captured: bool = False
+    notes: list[str] = []
+    """Why what was wanted could not be done."""
+
+
 class Speed(Stored):
     hardware: str
     train_episodes_per_s: float | None
@@ -159,6 +171,7 @@ class Record(Stored):
     history: History
     scores: Scores
     traces: list[Trace] = []
+    acceleration: Acceleration = Acceleration()
     speed: Speed | None = None
     provenance: dict[str, str]
 

@@ -108,7 +108,7 @@ class Run:
 
 
 def prepare(
-    name: str | Path,
+    name: str | Path | suites.Suite,
     options: Mapping[str, object],
     dataset: object,
     plugins: Sequence[str | Path],
@@ -121,7 +121,7 @@ def prepare(
     given = {key: value for key, value in options.items() if value is not None}
     own = suites.Suite.model_fields.keys() - {"steps"}
     flags = settings.nest({key: value for key, value in given.items() if key not in own})
-    written = suites.read(name)
+    written = name if isinstance(name, suites.Suite) else suites.read(name)
     added = [method for file in plugins for method in load_plugin(file) if ":" not in method]
     suite = suites.override(written, {key: value for key, value in given.items() if key in own})
     if "methods" not in given and str(name) in suites.built_in():
@@ -133,7 +133,7 @@ def prepare(
         raise InputError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
     target = choose_device(device, remote=bool(scheduler))
     cells = grid.plan(suite, flags, _bank(suite, dataset), target)
-    folder = Path(out).expanduser() if out else RESULTS / Path(name).stem
+    folder = Path(out).expanduser() if out else RESULTS / Path(str(name)).stem
     return Run(cells, jobs, folder, scheduler, suite.timeout)
 
 

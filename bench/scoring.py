@@ -1,17 +1,22 @@
-"""Scoring a model on a fixed list of episodes."""
+"""Scoring a model on a fixed list of episodes, in memory that does not grow with their number."""
 
 import hashlib
 import math
+from collections.abc import Iterator
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from kshotbench.bench.protocols import Feed
+from kshotbench.bench.protocols import Episodes, Feed
+from kshotbench.bench.recall import Recall
 from kshotbench.bench.records import Scores
-from kshotbench.datasets.keys import Ints, Keys
+from kshotbench.datasets.keys import Keys
 from kshotbench.methods.base import Method
+from kshotbench.methods.per_image import looking_up
 
-PIXELS_AT_ONCE = {"cpu": 600 * 28 * 28, "cuda": 20_000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 1200 * 28 * 28, "cuda": 20_000 * 28 * 28}
+IMAGES_DRAWN = 30_000
+"""About as many images are drawn at once, as indices."""
 INSTANCES = 10
 
 
@@ -20,39 +25,53 @@ def episodes_at_once(feed: Feed) -> int:
     return max(1, PIXELS_AT_ONCE[feed.renderer.device.type] // pixels)
 
 
+def recall_for(feed: Feed, keys: Keys) -> Recall:
+    return Recall(feed.renderer, lambda: _blocks(feed, keys))
+
+
+def _blocks(feed: Feed, keys: Keys) -> Iterator[Episodes]:
+    size, task = episodes_at_once(feed), feed.task
+    images = task.length or task.ways * (task.shots + feed.queries)
+    return map(feed.draw, keys.split(size * max(1, IMAGES_DRAWN // (size * images))))
+
+
 @torch.no_grad()
-def score(model: Method, feed: Feed, keys: Keys) -> Scores:
+def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -> Scores:
+    """A given `recall` must cover these keys, and have served no other weights."""
     model.eval()
-    marks, labels, fingerprint = [], [], hashlib.sha256()
-    size, answered = episodes_at_once(feed), False
-    for start in range(0, len(keys), size):
-        answers = feed.ask(model, keys[start : start + size])
-        answered = answered or not answers.logits.isnan().all()
-        marks.append(answers.correct().cpu().numpy())
-        labels.append(answers.draws[-1].labels)
-        drawn = np.hstack([part for draw in answers.draws for part in draw])
-        fingerprint.update(drawn.astype("<i8").tobytes())
+    recall, fingerprint = recall or recall_for(feed, keys), hashlib.sha256()
+    totals: list[int] = []
+    by_instance: dict[str, list[list[int]]] = {"correct_by_instance": [], "asked_by_instance": []}
+    answered = False
+    for block in _blocks(feed, keys):
+        marks = []
+        for episodes in block.split(episodes_at_once(feed)):
+            with looking_up(recall):
+                answers = feed.show(model, episodes, recall.render)
+            answered = answered or not answers.logits.isnan().all()
+            marks.append(answers.correct())
+        correct = torch.cat(marks)
+        totals += correct.sum(1).tolist()
+        drawn = torch.cat([indices for part in block.parts for indices in part.draw], 1)
+        fingerprint.update(drawn.cpu().numpy().astype("<i8", copy=False).tobytes())
+        if feed.task.protocol == "online":
+            at = _instances(block.parts[-1].draw.labels, feed.task.ways)
+            by_instance["correct_by_instance"] += (at & correct[..., None]).sum(1).tolist()
+            by_instance["asked_by_instance"] += at.sum(1).tolist()
     if not answered:
         raise FloatingPointError("All the method's logits are NaN.")
-    correct = np.concatenate(marks)
-    by_instance = {}
-    if feed.task.protocol == "online":
-        seen = np.concatenate([_appearance(part) for part in labels])
-        at = seen[..., None] == np.arange(1, INSTANCES + 1)
-        by_instance["correct_by_instance"] = (at & correct[..., None]).sum(1).tolist()
-        by_instance["asked_by_instance"] = at.sum(1).tolist()
     return Scores(
-        correct=correct.sum(1).tolist(),
+        correct=totals,
         asked=correct.shape[1],
         fingerprint=fingerprint.hexdigest()[:16],
         **by_instance,
     )
 
 
-def _appearance(labels: Ints) -> Ints:
-    """labels [B,T] -> the how-manyth time that each one appears"""
-    counts: Ints = np.tril(labels[:, :, None] == labels[:, None]).sum(-1)
-    return counts
+def _instances(labels: Tensor, ways: int) -> Tensor:
+    """labels [B,T] -> [B,T,INSTANCES], whether this is a label's first, second... appearance"""
+    seen = (labels[..., None] == torch.arange(ways, device=labels.device)).cumsum(1)
+    return seen.gather(2, labels[..., None]) == torch.arange(1, INSTANCES + 1, device=labels.device)
 
 
 def accuracy_by_instance(scores: Scores) -> list[float | None]:

@@ -66,6 +66,8 @@ class Suite(Grid):
     traces: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1
+    compile: Literal["auto", "on", "off"] = "auto"
+    graphs: bool = False
     timeout: PositiveFloat | None = None
     checkpoint_seconds: NonNegativeFloat = 30
     also: list[Grid] = []

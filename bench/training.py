@@ -9,22 +9,27 @@ import torch
 from torch import Tensor
 
 from kshotbench.bench.checkpoints import Checkpoint, Position
-from kshotbench.bench.protocols import Feed, Flat
+from kshotbench.bench.protocols import Episodes, Feed, Flat
 from kshotbench.bench.records import History, Point, Scores
 from kshotbench.bench.scoring import accuracy_by_instance
-from kshotbench.datasets.keys import stream
+from kshotbench.datasets.keys import fold, root
 from kshotbench.methods.base import Method, Training
 
 WARM_UP, COOL_DOWN = 0.03, 0.6
 """The shares of the steps over which the `decay` schedule rises from zero, and falls to it."""
+AHEAD = 16
+"""Steps whose episodes are drawn at once."""
 SPELL = 0.25
 """Seconds between reports of progress."""
 
 
 class Trainer:
+    """Update number `index` gets episodes that depend on the seed and on `index` alone."""
+
     def __init__(self, model: Method, feed: Feed, seed: int) -> None:
-        self.model, self.feed, self.seed = model, feed, seed
+        self.model, self.feed = model, feed
         self.config: Training = model.config
+        self.root = root("train", seed).to(feed.renderer.device)
         self.optimizer = torch.optim.AdamW(
             model.parameter_groups(),
             self.config.lr,
@@ -33,19 +38,34 @@ class Trainer:
             fused=True,
         )
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.ahead: dict[int, Episodes] = {}
 
     def step(self, index: int) -> Tensor:
-        """Update number `index`, whose episodes depend on the seed and on `index` alone."""
-        config = self.config
-        done = (index + 0.5) / config.steps
-        factor = min(done / WARM_UP, 1, (1 - done) / COOL_DOWN) if config.schedule == "decay" else 1
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * factor
-        keys = stream("train", self.seed, start=index * config.batch, count=config.batch)
-        loss = self.feed.ask(self.model, keys).loss()
+        for group, rate in zip(self.optimizer.param_groups, self.rates_at(index), strict=True):
+            group["lr"] = rate
+        return self.update(self.episodes(index))
+
+    def rates_at(self, index: int) -> list[float]:
+        done = (index + 0.5) / self.config.steps
+        decay = self.config.schedule == "decay"
+        factor = min(done / WARM_UP, 1, (1 - done) / COOL_DOWN) if decay else 1
+        return [rate * factor for rate in self.rates]
+
+    def episodes(self, index: int) -> Episodes:
+        if index not in self.ahead:
+            self.ahead = dict(enumerate(self.draw(index, AHEAD).split(self.config.batch), index))
+        return self.ahead.pop(index)
+
+    def draw(self, index: Tensor | int, steps: int) -> Episodes:
+        batch = self.config.batch
+        numbers = torch.arange(steps * batch, device=self.root.device) + index * batch
+        return self.feed.draw(fold(self.root, numbers))
+
+    def update(self, episodes: Episodes) -> Tensor:
+        loss = self.feed.show(self.model, episodes).loss()
         loss.backward()
-        if config.clip:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), config.clip)
+        if self.config.clip:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()

@@ -18,20 +18,31 @@ from pathlib import Path
 from time import monotonic
 from typing import IO, Any
 
+from kshotbench.files import cache_folder
+
 Report = Callable[[float], None]
 """Told the share of the work that is done."""
 
-ENVIRONMENT = {
-    # Keep freed tensors' pages. Otherwise glibc maps and faults them in again at every step.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
-}
 # Ctrl-C is the parent's to handle. The path is the parent's, so both import the same code.
 START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
     "from kshotbench.bench.workers import serve; serve()"
 )
+
+
+def tuning() -> dict[str, str]:
+    """The environment that a process needs from its start, to run at full speed."""
+    return {
+        # Keep freed tensors' pages. Otherwise glibc maps and faults them in again at every step.
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+        "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiled"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # The profiler counts memory for `speed`, and would log its own doings.
+        "KINETO_LOG_LEVEL": "6",
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
+    }
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class Worker:
             [sys.executable, "-P", "-c", START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **ENVIRONMENT, **environment},
+            env={**os.environ, **tuning(), **environment},
         )
         self.inbox: queue.SimpleQueue[float | Done | Failed | None] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self.process.stdout, self.inbox), daemon=True).start()

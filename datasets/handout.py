@@ -39,5 +39,5 @@ class HomeworkSampler:
         self.drawn[split] += batch
         draw = self.samplers[split].rounds(keys, self.ways, self.shots + 1)
         shape = (batch, self.shots + 1, self.ways, -1)
-        labels = one_hot(torch.from_numpy(draw.labels), self.ways).float()
-        return self.render(draw).view(shape), labels.view(shape)
+        labels = one_hot(draw.labels, self.ways).float()
+        return self.render.plain(draw).view(shape), labels.view(shape)

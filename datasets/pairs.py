@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset
 from kshotbench.datasets.bank import SPLITS, Bank
 from kshotbench.datasets.cache import store
 from kshotbench.datasets.decoding import SMALLEST_SIDE
+from kshotbench.datasets.sources import fingerprint
 from kshotbench.datasets.splitting import deal
 from kshotbench.errors import InputError
 
@@ -89,11 +90,11 @@ def _as_bytes(classes: dict[str, torch.Tensor]) -> dict[str, Any]:
 def _refuse_shared_images(bank: Bank) -> None:
     """Given splits often number their labels from zero each, so only the pixels can show a leak."""
     owners = np.repeat(np.arange(len(bank.splits)), bank.pixels.counts).tolist()
-    homes: dict[int, int] = {}
+    homes: dict[bytes, int] = {}
     shared = [
         owner
         for image, owner in zip(bank.pixels.read(), owners, strict=True)
-        if bank.splits[homes.setdefault(hash(image.tobytes()), owner)] != bank.splits[owner]
+        if bank.splits[homes.setdefault(fingerprint(image), owner)] != bank.splits[owner]
     ]
     for owner, count in zip(*np.unique(shared, return_counts=True), strict=True):
         if 2 * count > bank.pixels.counts[owner]:

@@ -1,18 +1,24 @@
 """From a draw to image tensors, on the device that holds the bank."""
 
-import numpy as np
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from kshotbench.datasets.bank import Bank
-from kshotbench.datasets.keys import Keys, fold, symmetric
+from kshotbench.datasets.keys import Keys, fold, spread, symmetric
 from kshotbench.datasets.sampler import Draw
 
-ANGLE = np.pi / 16
+ANGLE = math.pi / 16
 """The largest turn of an augmented image, in radians."""
 SHIFT = 0.08
 """Its largest shift, as a share of its side."""
+
+
+def to_unit(pixels: Tensor) -> Tensor:
+    """Bytes -> floats in [0, 1]"""
+    return pixels.float().mul_(1 / 255)
 
 
 class Renderer:
@@ -28,21 +34,25 @@ class Renderer:
         x, y = torch.meshgrid(x, y, indexing="xy")
         self.points = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
 
-    def __call__(self, draw: Draw, keys: Keys | None = None, strength: float = 0) -> Tensor:
-        """A new tensor [B,T,C,H,W] in [0, 1], augmented if `keys` [B] and `strength` are given."""
-        rows = draw.rows + draw.turns * self.stride
-        index = torch.from_numpy(rows.ravel()).to(self.device)
-        images = self.images.index_select(0, index).float().mul_(1 / 255)
-        if keys is not None and strength:
-            images = self._augment(images, fold(keys[:, None], rows).ravel(), strength)
-        return images.view(*rows.shape, *self.shape)
+    def places(self, draw: Draw) -> Tensor:
+        """Where each image of a draw is in `images`."""
+        return draw.rows + draw.turns * self.stride
 
-    def _augment(self, images: Tensor, keys: Keys, strength: float) -> Tensor:
-        angle, right, down, side = symmetric(fold(keys, np.arange(4)[:, None]))
-        cos, sin = np.cos(angle * ANGLE * strength), np.sin(angle * ANGLE * strength)
-        mirror = np.copysign(1, side) if self.photos else 1
-        reach = 2 * SHIFT * strength
-        maps = np.stack([cos * mirror, -sin, right * reach, sin * mirror, cos, down * reach], 1)
-        grid = torch.from_numpy(maps).to(self.points).view(-1, 3) @ self.points
-        grid = grid.view(-1, 2, *self.shape[1:]).permute(0, 2, 3, 1)
-        return grid_sample(images, grid, padding_mode="border", align_corners=False)
+    def warps(self, places: Tensor, keys: Keys, strength: float) -> Tensor:
+        """An affine map for each image: places [B,T], keys [B] -> [B,T,6]"""
+        angle, right, down, side = symmetric(spread(fold(keys[:, None], places), 4)).unbind(-1)
+        angle = angle * (ANGLE * strength)
+        cos, sin, reach = angle.cos(), angle.sin(), 2 * SHIFT * strength
+        mirror = torch.ones_like(side).copysign(side) if self.photos else 1
+        return torch.stack([cos * mirror, -sin, right * reach, sin * mirror, cos, down * reach], -1)
+
+    def __call__(self, places: Tensor, warps: Tensor | None = None) -> Tensor:
+        """places [...] -> a new tensor [...,C,H,W] in [0, 1]"""
+        images = to_unit(self.images.index_select(0, places.flatten()))
+        if warps is not None:
+            grid = (warps.reshape(-1, 3) @ self.points).view(-1, 2, *self.shape[1:])
+            images = grid_sample(images, grid.movedim(1, -1), "bilinear", "border", False)
+        return images.view(*places.shape, *self.shape)
+
+    def plain(self, draw: Draw) -> Tensor:
+        return self(self.places(draw))

@@ -19,7 +19,6 @@ from torch import Tensor
 
 from kshotbench.methods.backbone import RAVI, Backbone
 from kshotbench.methods.base import Task
-from kshotbench.methods.encoders import flatten
 from kshotbench.methods.inner import Adapted, Frozen, Head, Learner, sgd
 from kshotbench.methods.ops import class_means, unit
 from kshotbench.methods.registry import register
@@ -67,8 +66,7 @@ class Finetune(Backbone):
     def _new_head(self, maps: Tensor, labels: Tensor) -> Tensor:
         """[B,N,F]. The random head is the same in every episode, whose labels are random."""
         if self.config.head_start == "means":
-            top = self.encoder.blocks[self.config.frozen :](maps.flatten(0, 1))
-            features = unit(flatten(top)).unflatten(0, labels.shape)
+            features = unit(self.encoder.through(maps, slice(self.config.frozen, None)).flatten(2))
             return unit(class_means(features, labels, self.task.ways))
         bound = self.encoder.size**-0.5
         weight = torch.empty(self.task.ways, self.encoder.size)

@@ -1,8 +1,7 @@
 """The inner loop that the gradient-based methods share.
 
-A `Learner` is an encoder and a head whose upper layers are copied for each of B episodes. The
-copies run as the groups of one convolution. Their losses are summed, so one backward pass gives
-each episode the gradient of its own loss.
+A `Learner` is an encoder and a head whose upper layers are copied for each of B episodes. Their
+losses are summed, so one backward pass gives each episode the gradient of its own loss.
 """
 
 from collections.abc import Callable
@@ -10,16 +9,18 @@ from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn.functional import batch_norm, conv2d, cross_entropy
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from kshotbench.methods.encoders import Block, Encoder, flatten
+from kshotbench.methods.encoders import Block, Encoder
 from kshotbench.methods.ops import cosine, full_precision, unit, widen
+from kshotbench.methods.patches import Maps, Moments, Patches, respond_alone
+from kshotbench.methods.per_image import per_image
 
 Weights = list[Tensor]
-"""Each block's kernel, scale and shift, then the head's weight and bias. All are [B,...]."""
-Statistics = list[tuple[Tensor, Tensor]]
-"""The mean and variance at each adapted block's batch norm, both [B*C]."""
+"""Each block's kernel matrix, scale and shift, then the head's weight and bias. All are [B,...]."""
+Statistics = list[Moments]
+"""Of each adapted block's batch norm."""
 Update = Callable[[Weights, Weights, Tensor], Weights]
 """weights, gradients, support losses [B] -> the next weights"""
 
@@ -37,6 +38,14 @@ class Adapted(NamedTuple):
     statistics: Statistics | None
 
 
+class Inputs(NamedTuple):
+    """What no update changes: the maps that the adapted blocks start from, and their patches."""
+
+    maps: Maps
+    patches: Patches | None
+    """None where torch's own layers are to be used."""
+
+
 class Learner:
     """`head`: W f + b, the same on f of a fixed length, or SCALE cos(W, f).
 
@@ -51,7 +60,7 @@ class Learner:
 
     def start(self, weight: Tensor, bias: Tensor) -> Weights:
         """The encoder's weights for each episode, and the head: weight [B,N,F], bias [B,N]."""
-        own = [p for block in self.blocks for p in (block.conv.weight, *block.norm.parameters())]
+        own = [weight for block in self.blocks for weight in block.weights()]
         return [*(p.expand(len(weight), *p.shape) for p in own), weight, bias]
 
     def names(self) -> list[str]:
@@ -72,69 +81,70 @@ class Learner:
     ) -> Adapted:
         """Update `weights` on the support set, `batch` images at a time if that is not zero.
 
-        `maps` [B,S,C,H,W] is the output of `shared`. Unless `second_order`, the gradients count as
+        `maps` [B,S,H,W,C] is the output of `shared`. Unless `second_order`, the gradients count as
         constants in the outer loss.
         """
-        batch = batch or labels.shape[1]
-        parts = list(zip(maps.split(batch, 1), labels.split(batch, 1), strict=True))
-        second_order &= torch.is_grad_enabled()
+        fixed, second_order = self._fixed(), second_order and torch.is_grad_enabled()
+        whole = self._prepare(maps, fixed)
+        parts, batch = [(whole, labels)], batch or labels.shape[1]
+        alone = len(maps) == 1 and not second_order
+        if alone or batch < labels.shape[1]:
+            pairs = zip(maps.split(batch, 1), labels.split(batch, 1), strict=True)
+            parts = [(self._prepare(own, fixed, alone), targets) for own, targets in pairs]
         for index in range(updates):
             inputs, targets = parts[index % len(parts)]
             with torch.enable_grad():
-                inputs = inputs if second_order else inputs.detach()
                 leaves = [
                     w if second_order and w.requires_grad else w.detach().requires_grad_()
                     for w in weights
                 ]
-                logits = self._logits(leaves, self._features(leaves, inputs, self._fixed(maps)))
+                logits = self._logits(leaves, self._features(leaves, inputs, fixed)[0])
                 losses = cross_entropy(logits.mT, targets, reduction="none").mean(1)
-                gradients = torch.autograd.grad(
-                    losses.sum(), leaves, create_graph=second_order, materialize_grads=True
-                )
+                with full_precision(losses):
+                    gradients = torch.autograd.grad(
+                        losses.sum(), leaves, create_graph=second_order, materialize_grads=True
+                    )
             weights = update(weights, list(gradients), losses.detach())
-        if self.norm != "support":
-            return Adapted(weights, self._fixed(maps))
-        statistics: Statistics = []
-        self._features(weights, maps, None, record=statistics)
+        statistics = self._features(weights, whole, None)[1] if self.norm == "support" else fixed
         return Adapted(weights, statistics)
 
     def shared(self, images: Tensor) -> Tensor:
-        return self.encoder.maps(images, self.frozen)
+        return self._frozen(images) if self.frozen else images.movedim(2, 4)
 
     def predict(self, state: Adapted, images: Tensor) -> Tensor:
-        features = self._features(state.weights, self.shared(images), state.statistics)
+        inputs = self._prepare(self.shared(images), state.statistics)
+        features, _ = self._features(state.weights, inputs, state.statistics)
         return self._logits(state.weights, features)
 
-    def _fixed(self, maps: Tensor) -> Statistics | None:
-        if self.norm != "fixed":
-            return None
-        pairs = [[b.norm.get_buffer(f"running_{k}") for k in ("mean", "var")] for b in self.blocks]
-        return [(mean.repeat(len(maps)), var.repeat(len(maps))) for mean, var in pairs]
-
     def _features(
-        self,
-        weights: Weights,
-        maps: Tensor,
-        statistics: Statistics | None,
-        record: Statistics | None = None,
-    ) -> Tensor:
-        """[B,S,C,H,W] -> [B,S,F], normalised with `statistics`, else with the images' own."""
-        if not self.blocks:
-            return flatten(maps)
-        episodes = len(maps)
-        maps = maps.permute(1, 3, 4, 0, 2).flatten(3).permute(0, 3, 1, 2)  # [S,B*C,H,W]
+        self, weights: Weights, inputs: Inputs, given: Statistics | None
+    ) -> tuple[Tensor, Statistics]:
+        """[B,S,F], and what they were normalised with: `given`, or else the images' own."""
+        (maps, patches), used = inputs, []
+        count = maps.rows.shape[1] // (maps.height * maps.width)
         for index, block in enumerate(self.blocks):
-            kernel, scale, shift = (w.flatten(0, 1) for w in weights[3 * index : 3 * index + 3])
-            kernel = kernel.contiguous(memory_format=torch.channels_last)
-            maps = conv2d(maps, kernel, None, block.conv.stride, 1, groups=episodes)
-            if record is not None:
-                record.append(_moments(maps))
-            if known := statistics or record:
-                maps = _normalise(maps, *known[index], scale, shift, block.norm)
+            kernel, scale, shift = weights[3 * index : 3 * index + 3]
+            known = given[index] if given else None
+            if patches:
+                patches = block.unfold(maps, False) if index else patches
+                outputs, moments = patches.respond(kernel, scale, shift, known)
+                used.append(moments)
             else:
-                maps = batch_norm(maps, None, None, scale, shift, True, eps=block.norm.eps)
-            maps = block.activate(maps)
-        return flatten(maps.unflatten(1, (episodes, -1)).transpose(0, 1))
+                outputs = respond_alone(maps, block.stride, kernel, scale, shift, known)
+            maps = block.activate(outputs, maps)
+        return maps.rows.reshape(len(maps.rows), count, -1), used
+
+    @per_image
+    def _frozen(self, images: Tensor) -> Tensor:
+        return self.encoder.through(images.movedim(2, 4), slice(self.frozen))
+
+    def _prepare(self, grid: Tensor, given: Statistics | None, alone: bool = False) -> Inputs:
+        maps, unfolded = Maps.of(grid), self.blocks and not alone
+        return Inputs(maps, self.blocks[0].unfold(maps, not given) if unfolded else None)
+
+    def _fixed(self) -> Statistics | None:
+        running = (block.running() for block in self.blocks)
+        return list(filter(None, running)) if self.norm == "fixed" else None
 
     def _logits(self, weights: Weights, features: Tensor) -> Tensor:
         weight, bias = weights[-2:]
@@ -143,21 +153,6 @@ class Learner:
         features = widen(features) if self.head == "linear" else unit(features) * SCALE
         with full_precision(features):
             return torch.baddbmm(bias[:, None], features, weight.mT)
-
-
-def _moments(maps: Tensor) -> tuple[Tensor, Tensor]:
-    values = widen(maps).permute(0, 2, 3, 1).flatten(0, 2)
-    mean = values.mean(0)
-    return mean, (values - mean).square().mean(0)
-
-
-def _normalise(
-    maps: Tensor, mean: Tensor, var: Tensor, scale: Tensor, shift: Tensor, norm: nn.BatchNorm2d
-) -> Tensor:
-    """Batch norm with given statistics. Unlike torch's own, it passes gradients to them."""
-    scale = scale * (var + norm.eps).rsqrt()
-    zeros = torch.zeros_like(mean)
-    return batch_norm(maps, zeros, zeros + 1 - norm.eps, scale, shift - mean * scale, eps=norm.eps)
 
 
 def sgd(rate: float) -> Update:

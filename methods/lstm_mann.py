@@ -114,7 +114,7 @@ class LstmMann(Recurrent[State]):
 
     def answer(self, state: State, features: Tensor) -> Tensor:
         for cell, hidden in zip(self.cells, state, strict=True):
-            features = cell(cell.drive(features, None), hidden).output
+            features = cell(features, hidden).output
         logits: Tensor = self.readout(features)
         return logits
 

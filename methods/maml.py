@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from kshotbench.methods.base import Task
 from kshotbench.methods.inner import Update, Weights, sgd
 from kshotbench.methods.learned_start import LearnedStart
+from kshotbench.methods.patches import as_matrix
 from kshotbench.methods.registry import register
 
 
@@ -45,11 +46,13 @@ class Maml(LearnedStart):
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         if config.inner_rates == "learned":
-            shapes = (weight.shape[1:] for weight in self.start(1))
+            adapted = (*self.encoder.blocks[config.frozen :].parameters(), *self.head.parameters())
+            shapes = (weight.shape for weight in adapted)
             self.rates = nn.ParameterList(torch.full(shape, config.inner_lr) for shape in shapes)
 
     def rule(self) -> Update:
         return sgd(self.config.inner_lr) if self.config.inner_rates == "fixed" else self._meta_sgd
 
     def _meta_sgd(self, weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
-        return [w - rate * g for w, rate, g in zip(weights, self.rates, gradients, strict=True)]
+        rates = (as_matrix(rate) if rate.dim() == 4 else rate for rate in self.rates)
+        return [w - rate * g for w, rate, g in zip(weights, rates, gradients, strict=True)]

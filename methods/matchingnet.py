@@ -61,7 +61,7 @@ class MatchingNet(Metric):
             hidden = self.reader.start(len(own))
             for _ in range(self.config.reads):
                 read = widen(self._attend(features, state) @ state.features)
-                hidden = self.reader(self.reader.drive(torch.cat([own, read], -1), None), hidden)
+                hidden = self.reader(torch.cat([own, read], -1), hidden)
                 features = own + hidden.output
                 hidden = hidden._replace(output=features)
         with full_precision(features):

@@ -83,8 +83,9 @@ class Lrua(Addressing):
         return by_content(memory.rows, keys, strength)
 
     def write(self, memory: Memory, vectors: Tensor, controls: Tensor) -> Memory:
-        least_used = memory.usage.argsort(stable=True)[:, : self.heads]
-        free = one_hot(least_used, memory.usage, self.rows)
+        usage, heads = memory.usage, self.heads
+        least_used = usage.argsort(stable=True)[:, :heads] if heads > 1 else usage.argmin(1, True)
+        free = torch.zeros_like(memory.read).scatter_(2, least_used[..., None], 1)
         if self.alpha is None:
             gate, zeroed = controls.sigmoid(), free.sum(1)
         else:

@@ -21,11 +21,13 @@ from typing import Literal, NamedTuple
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from kshotbench.methods.base import Task
+from kshotbench.methods.fusing import fused
 from kshotbench.methods.inner import Frozen, Norm, Update, Weights, sgd
 from kshotbench.methods.learned_start import LearnedStart
-from kshotbench.methods.ops import full_precision, lstm_update
+from kshotbench.methods.ops import lstm_update, narrow
 from kshotbench.methods.registry import Values, register
 from kshotbench.methods.traces import note, tracing
 
@@ -36,13 +38,19 @@ def preprocess(values: Tensor) -> Tensor:
     return torch.cat([size, (values * math.exp(10)).clamp(-1, 1)], 1)
 
 
+TILE = 512
+"""Weights lie on the last axis, where they vectorise best, in runs that stay in the cache."""
+UNITS_AT_ONCE = 1_000_000
+"""On a CPU, episodes take turns if their LSTMs have more units than this in all."""
+
+
 class Gates(NamedTuple):
-    """The optimizer's state. The P weights are on the last axis, where they vectorise best."""
+    """The optimizer's state. Each part is [tiles,:,TILE]."""
 
     output: Tensor
     cell: Tensor
     logits: Tensor
-    """F and I, [B,2,P]."""
+    """F and I."""
 
 
 class Optimizer(nn.Module):
@@ -61,16 +69,28 @@ class Optimizer(nn.Module):
     def forward(
         self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Gates | None
     ) -> tuple[Tensor, Gates]:
-        """theta and gradient [B,1,P], loss [B] -> the next theta and state"""
+        """theta and gradient [B,P], loss [B] -> the next theta and state"""
+        size = theta.shape[1]
+        theta, gradient = (pad(x, (0, -size % TILE)).view(-1, 1, TILE) for x in (theta, gradient))
         if state is None:
-            zeros = theta.new_zeros(len(theta), self.hidden, theta.shape[2])
-            state = Gates(zeros, zeros, zeros[:, :1])
-        each = (len(theta), -1, -1)
-        shared = self.from_loss @ preprocess(loss[:, None, None]) + self.lstm_bias
-        inputs = torch.cat([preprocess(gradient.detach()), state.output], 1)
-        output, cell = lstm_update(shared.baddbmm(self.lstm.expand(each), inputs), state.cell, 1)
+            zeros = theta.new_zeros(len(theta), self.hidden, TILE)
+            state = Gates(narrow(zeros), zeros, theta.new_zeros(len(theta), 2, TILE))
+        theta, state = self._step(theta, gradient, loss, state)
+        return theta.view(len(loss), -1)[:, :size], state
+
+    @fused
+    def _step(
+        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Gates
+    ) -> tuple[Tensor, Gates]:
+        # What all of an episode's weights have in common goes in as the weight of a constant.
+        shared = (self.from_loss * preprocess(loss[:, None, None]).mT).sum(-1, True)
+        lstm = torch.cat([self.lstm.expand(len(loss), -1, -1), shared + self.lstm_bias], 2)
+        lstm = lstm[:, None].expand(-1, len(theta) // len(loss), -1, -1).flatten(0, 1)
+        inputs = (preprocess(gradient.detach()), state.output, torch.ones_like(theta))
+        output, cell = lstm_update(lstm.bmm(torch.cat(list(map(narrow, inputs)), 1)), state.cell, 1)
+        output = narrow(output)
         logits = self.bias + self.from_theta * theta + self.from_self * state.logits
-        logits = logits.baddbmm(self.from_output.expand(each), output)
+        logits = logits + self.from_output.expand(len(theta), -1, -1).bmm(output)
         keep, step = logits.sigmoid().split(1, 1)
         return keep * theta - step * gradient, Gates(output, cell, logits)
 
@@ -109,21 +129,26 @@ class MetaLstm(LearnedStart):
     def rule(self) -> Update:
         if self.config.gates == "fixed":
             return sgd(1 / (1 + math.exp(-self.config.input_bias)))
-        state = None
+        states: dict[int, Gates] = {}
 
         def update(weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
-            nonlocal state
             theta, gradient = (
-                torch.cat([part.reshape(len(losses), 1, -1) for part in parts], 2)
+                torch.cat([part.reshape(len(losses), -1) for part in parts], 1)
                 for parts in (weights, gradients)
             )
-            with full_precision(theta):
-                theta, state = self.optimizer(theta, gradient, losses, state)
-            sizes = [weight[0].numel() for weight in weights]
+            units = self.config.hidden * theta.shape[1]
+            size = max(1, UNITS_AT_ONCE // units) if theta.is_cpu else len(theta)
+            updated = []
+            turns = zip(*(part.split(size) for part in (theta, gradient, losses)), strict=True)
+            for turn, given in enumerate(turns):
+                own, states[turn] = self.optimizer(*given, states.get(turn))
+                updated.append(own)
+            sizes = [weight.numel() // len(losses) for weight in weights]
             if tracing():
-                _trace(state.logits[0].sigmoid().split(sizes, 1), self.learner.names())
-            parts = zip(theta.split(sizes, 2), weights, strict=True)
-            return [part.reshape(weight.shape) for part, weight in parts]
+                gates = states[0].logits.transpose(0, 1).flatten(1)[:, : sum(sizes)].sigmoid()
+                _trace(gates.split(sizes, 1), self.learner.names())
+            parts = zip(torch.cat(updated).split(sizes, 1), weights, strict=True)
+            return [part.view(weight.shape) for part, weight in parts]
 
         return update
 

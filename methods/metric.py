@@ -6,6 +6,7 @@ from torch import Tensor
 from kshotbench.methods.base import Count, Method, Task, Training
 from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.ops import widen
+from kshotbench.methods.per_image import per_image
 
 
 class Metric(Method):
@@ -20,6 +21,7 @@ class Metric(Method):
         super().__init__(task, config)
         self.encoder = Encoder(task, config)
 
+    @per_image
     def embed(self, images: Tensor) -> Tensor:
         return widen(self.encoder(images))
 

@@ -58,7 +58,7 @@ class NearestPretrained(Backbone):
     trained_as = Backbone
 
     def adapt(self, images: Tensor, labels: Tensor) -> Seen:
-        return Seen(self.encoder(images), one_hot(labels, images, self.task.ways))
+        return Seen(self.embed(images), one_hot(labels, images, self.task.ways))
 
     def predict(self, state: Seen, images: Tensor) -> Tensor:
-        return nearest(self.encoder(images), state)
+        return nearest(self.embed(images), state)

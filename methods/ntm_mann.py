@@ -16,23 +16,29 @@ from typing import Annotated, Literal, NamedTuple, Self
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from kshotbench.methods.base import Task, Training
+from kshotbench.methods.fusing import fused
 from kshotbench.methods.memory import Lrua, Memory, Ntm
 from kshotbench.methods.ops import full_precision, widen
-from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent
+from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent, update
 from kshotbench.methods.registry import Values, register
+from kshotbench.methods.tied import Tied, product
 from kshotbench.methods.traces import note, tracing
 
 
 class State(NamedTuple):
     memory: Memory
     hidden: Hidden
-    reads: Tensor
-    """The last step's reads, [B,1,H*W]."""
+    output: Tensor
+    """The controller's output and the reads side by side, [B,1,:]."""
     keys: Tensor
     """The last step's keys, [B,1,H,W]."""
 
+
+Parts = tuple[Tensor, Tensor, Tensor, Tensor]
+"""The controller's drive and its weight on the state, then the same two for the heads."""
 
 PAPER = {**SANTORO, "wiring": "paper", "hidden": 200, "rows": 128, "width": 40, "heads": 4}
 
@@ -120,62 +126,79 @@ class NtmMann(Recurrent[State]):
     def advance(
         self, state: State | None, features: Tensor, labels: Tensor
     ) -> tuple[Tensor, State]:
-        drives, direct_keys = self._project(features, labels)
-        values = self._by_head(self.direct_value(labels)) if self.bound else direct_keys
-        labelled = labels.amax(-1)[..., None, None]
-        state = state or self._start(drives)
-        outputs = []
+        loop = Tied(self.controller.drive(features, labels), self._looped())
+        emit = Tied(self._direct(features, labels), self.emit.weight)
+        labelled = widen(labels).amax(-1)[..., None, None].split(1, dim=1)
+        state, outputs = state or self._start(len(features)), []
         with full_precision(features):
-            steps = (part.split(1, dim=1) for part in (drives, direct_keys, values, labelled))
-            for drive, direct_key, direct_value, given in zip(*steps, strict=True):
-                hidden, keys, read, value, write = self._control(state, drive, direct_key)
-                vectors = keys
-                if self.bound:
-                    owner = state.keys if self.task.protocol == "online" else keys
-                    vectors = (owner + value + direct_value) * given
-                memory = self.addressing.write(state.memory, vectors[:, 0], write[:, 0])
-                weights, reads = self._read(memory, keys, read)
-                memory = self.addressing.after_read(memory, weights[:, 0])
-                state = State(memory, hidden, reads, keys)
+            for drive, direct, given in zip(loop.bases, emit.bases, labelled, strict=True):
+                loop.inputs.append(state.output.detach())
+                state = self._step(state, (drive, loop.weight, direct, emit.weight), given)
+                emit.inputs.append(state.hidden.output.detach())
+                outputs.append(state.output)
                 if tracing():
-                    _trace(memory)
-                outputs.append(torch.cat([hidden.output, reads], -1))
+                    _trace(state.memory)
             return self.readout(torch.cat(outputs, 1)), state
 
     def answer(self, state: State, features: Tensor) -> Tensor:
-        drives, direct_keys = self._project(features, None)
+        drives, direct = self.controller.drive(features), self._direct(features, None)
+        hidden, keys, read, _, _ = self._control(
+            state, (drives, self._looped(), direct, self.emit.weight)
+        )
         with full_precision(features):
-            hidden, keys, read, _, _ = self._control(state, drives, direct_keys)
-            _, reads = self._read(state.memory, keys, read)
-            logits: Tensor = self.readout(torch.cat([hidden.output, reads], -1))
+            logits: Tensor = self.readout(self._read(state.memory, hidden, keys, read)[1])
         return logits
 
-    def _start(self, like: Tensor) -> State:
-        keys = like.new_zeros(len(like), 1, self.config.heads, self.config.width)
-        hidden = self.controller.start(len(like))
-        return State(self.addressing.empty(like), hidden, keys.flatten(2), keys)
+    @fused
+    def _step(self, state: State, parts: Parts, given: Tensor) -> State:
+        hidden, keys, read, value, write = self._control(state, parts)
+        vectors = keys
+        if self.bound:
+            vectors = ((state.keys if self.task.protocol == "online" else keys) + value) * given
+        memory = self.addressing.write(state.memory, vectors.squeeze(1), write.squeeze(1))
+        weights, output = self._read(memory, hidden, keys, read)
+        return State(self.addressing.after_read(memory, weights.squeeze(1)), hidden, output, keys)
+
+    def _start(self, batch: int) -> State:
+        hidden = self.controller.start(batch)
+        keys = hidden.output.new_zeros(batch, 1, self.config.heads, self.config.width)
+        output = torch.cat([hidden.output, keys.flatten(2)], -1)
+        return State(self.addressing.empty(keys), hidden, output, keys)
+
+    def _looped(self) -> Tensor:
+        controller = self.controller
+        return torch.cat([controller.looped(), controller.incoming(self.feedback.weight)], 1)
+
+    def _direct(self, features: Tensor, labels: Tensor | None) -> Tensor:
+        """What the heads get that does not come from the controller, [B,T,:]."""
+        total = self.emit.bias.expand(*features.shape[:2], -1)
+        if not self.bound:
+            return total
+        paths = [(self.direct_key(features), 0)]
+        if labels is not None:
+            paths.append((self.direct_value(labels), sum(self.sizes[:2])))
+        for values, start in paths:
+            after = sum(self.sizes) - start - self.config.width
+            total = total + pad(self._by_head(values), (start, after)).flatten(2)
+        return total
 
     def _by_head(self, values: Tensor) -> Tensor:
         return torch.unflatten(widen(values), -1, (self.config.heads, -1))
 
-    def _project(self, features: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
-        """What does not depend on the state: the controller's input and the keys' direct part."""
-        drives = widen(self.controller.drive(features, labels))
-        if not self.bound:
-            return drives, drives.new_zeros(*drives.shape[:2], 1, 1)
-        return drives, self._by_head(self.direct_key(features))
+    def _control(self, state: State, parts: Parts) -> tuple[Hidden, Tensor, Tensor, Tensor, Tensor]:
+        drive, looped, direct, emit = parts
+        hidden = update(self.controller.kind, product(drive, state.output, looped), state.hidden)
+        controls = self._by_head(product(direct, hidden.output, emit))
+        keys, read, value, write = controls.split(self.sizes, -1)
+        return hidden, keys, read, value, write
 
-    def _control(
-        self, state: State, drive: Tensor, direct_key: Tensor
-    ) -> tuple[Hidden, Tensor, Tensor, Tensor, Tensor]:
-        hidden = self.controller(drive + self.feedback(state.reads), state.hidden)
-        keys, read, value, write = self._by_head(self.emit(hidden.output)).split(self.sizes, -1)
-        return hidden, keys + direct_key, read, value, write
-
-    def _read(self, memory: Memory, keys: Tensor, controls: Tensor) -> tuple[Tensor, Tensor]:
-        """The weights [B,Q,H,R] and what they read, [B,Q,H*W]."""
+    def _read(
+        self, memory: Memory, hidden: Hidden, keys: Tensor, controls: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The weights [B,Q,H,R], and the controller's output beside what they read."""
         weights = self.addressing.locate(memory, keys, controls)
-        return weights, (weights.flatten(1, 2) @ memory.rows).view(*keys.shape[:2], -1)
+        reads = weights.flatten(1, 2).bmm(memory.rows).view(*keys.shape[:2], -1)
+        return weights, torch.cat([hidden.output.expand(*keys.shape[:2], -1), reads], -1)
 
 
 def _trace(memory: Memory) -> None:

@@ -13,7 +13,14 @@ def full_precision(like: Tensor) -> torch.autocast:
 
 def widen(values: Tensor) -> Tensor:
     """At least float32."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+def narrow(values: Tensor) -> Tensor:
+    """In the type that products have under the run's precision."""
+    device = values.device.type
+    low = torch.is_autocast_enabled(device) and values.dtype != torch.float64
+    return values.to(torch.get_autocast_dtype(device)) if low else values
 
 
 def one_hot(labels: Tensor, like: Tensor, ways: int) -> Tensor:
@@ -40,6 +47,8 @@ class _InverseLength(torch.autograd.Function):
 
 def inverse_length(vectors: Tensor) -> Tensor:
     """[...,F] -> [...,1]. The value and its gradient are finite for a zero vector."""
+    if torch.compiler.is_compiling():
+        return ((vectors * vectors).sum(-1, keepdim=True) + 1e-8).rsqrt()
     inverse: Tensor = _InverseLength.apply(vectors)  # type: ignore[no-untyped-call]
     return inverse
 
@@ -53,7 +62,7 @@ def cosine(queries: Tensor, keys: Tensor) -> Tensor:
     """queries [B,Q,F], keys [B,S,F] -> [B,Q,S]"""
     with full_precision(queries):
         keys = widen(keys)
-        return (keys @ unit(queries).mT * inverse_length(keys)).mT
+        return unit(queries).bmm(keys.mT) * inverse_length(keys).mT
 
 
 def class_means(features: Tensor, labels: Tensor, ways: int) -> Tensor:
@@ -68,19 +77,48 @@ def ridge(features: Tensor, targets: Tensor, penalty: Tensor | float) -> Tensor:
     """X^T (X X^T + penalty I)^-1 Y: features [B,S,F], targets [B,S,N] -> weights [B,F,N]"""
     with full_precision(features):
         eye = torch.eye(features.shape[1], device=features.device)
-        solved: Tensor = torch.linalg.solve(features @ features.mT + penalty * eye, targets)
+        solved: Tensor = torch.linalg.solve_ex(features @ features.mT + penalty * eye, targets)[0]
         return features.mT @ solved
+
+
+class _RationalTanh(torch.autograd.Function):
+    """Lambert's continued fraction, within 1e-4. Compiled, it takes half the time of exp."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        x = values.clamp(-4.97, 4.97)
+        s = x * x
+        result = x * (135135 + s * (17325 + s * (378 + s)))
+        result = result / (135135 + s * (62370 + s * (3150 + 28 * s)))
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        result: Tensor = ctx.saved_tensors[0]
+        return gradient * (1 - result * result)
+
+
+def _compiling_for_cpu(values: Tensor) -> bool:
+    return values.is_cpu and torch.compiler.is_compiling()
 
 
 def tanh(values: Tensor) -> Tensor:
     """On a CPU, torch's sigmoid is several times as fast as its tanh."""
-    if values.is_cpu and values.numel() > 8192:
+    if _compiling_for_cpu(values):
+        rational: Tensor = _RationalTanh.apply(values)  # type: ignore[no-untyped-call]
+        return rational
+    if values.is_cpu and values.numel() > 2048:
         return (2 * values).sigmoid() * 2 - 1
     return values.tanh()
 
 
+def _sigmoid(values: Tensor) -> Tensor:
+    return tanh(values * 0.5) * 0.5 + 0.5 if _compiling_for_cpu(values) else values.sigmoid()
+
+
 def lstm_update(gates: Tensor, cell: Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The next output and cell, from pre-activations in torch's order: input, forget, new, out."""
-    write, keep, new, show = widen(gates).chunk(4, axis)
-    cell = torch.addcmul(keep.sigmoid() * cell, write.sigmoid(), tanh(new))
-    return show.sigmoid() * tanh(cell), cell
+    write, keep, new, show = map(widen, gates.chunk(4, axis))
+    cell = torch.addcmul(_sigmoid(keep) * cell, _sigmoid(write), tanh(new))
+    return _sigmoid(show) * tanh(cell), cell

@@ -25,6 +25,7 @@ from kshotbench.errors import InputError
 from kshotbench.files import cache_folder, digest
 from kshotbench.methods.base import Method, Settings, Task
 from kshotbench.methods.ops import class_means, full_precision, one_hot, ridge, unit
+from kshotbench.methods.per_image import per_image
 from kshotbench.methods.registry import register
 
 FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
@@ -87,6 +88,7 @@ class Pretrained(Method):
         with full_precision(features):
             return SHARPNESS * features @ state
 
+    @per_image
     def embed(self, images: Tensor) -> Tensor:
         """[B,T,C,H,W] -> unit features [B,T,F]"""
         flat, device = images.flatten(0, 1), images.device.type

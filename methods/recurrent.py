@@ -4,13 +4,19 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear, pad
 
 from kshotbench.methods.base import Method, Task, Training
 from kshotbench.methods.encoders import Encoder
-from kshotbench.methods.ops import lstm_update, one_hot, tanh, widen
+from kshotbench.methods.ops import full_precision, lstm_update, narrow, one_hot, tanh, widen
+from kshotbench.methods.per_image import per_image
+from kshotbench.methods.tied import Tied, product
 
 State = TypeVar("State")
 CellName = Literal["lstm", "gru", "feedforward"]
+
+NARROW = 32
+"""An LSTM of no more units is all overhead in Python, and is left to torch's."""
 
 SANTORO = {
     "encoder": "pixels",
@@ -38,12 +44,20 @@ class Recurrent(Method, Generic[State]):
         """One unlabelled step for each query, from the same state: [B,Q,F] -> logits [B,Q,L]"""
         raise NotImplementedError
 
+    def embed(self, images: Tensor) -> Tensor:
+        return self._encode(images) if len(self.encoder.blocks) else self.encoder(images)
+
+    @per_image
+    def _encode(self, images: Tensor) -> Tensor:
+        features: Tensor = self.encoder(images)
+        return features
+
     def adapt(self, images: Tensor, labels: Tensor) -> State:
-        features = self.encoder(images)
+        features = self.embed(images)
         return self.advance(None, features, one_hot(labels, features, self.task.ways))[1]
 
     def predict(self, state: State, images: Tensor) -> Tensor:
-        return self.answer(state, self.encoder(images))
+        return self.answer(state, self.embed(images))
 
     def step(self, state: State | None, images: Tensor, labels: Tensor) -> tuple[Tensor, State]:
         logits, state = self.advance(state, self.encoder(images[:, None]), labels[:, None])
@@ -61,8 +75,9 @@ class Hidden(NamedTuple):
 class Cell(nn.Module):
     """One layer of an LSTM, a GRU or a feed-forward net.
 
-    Its input is projected for all steps at once by `drive`, and a state [B,1,H] broadcasts over
-    Q queries, so that neither product is repeated.
+    Every kind is `update(drive + looped h)`. The input's part is computed for all steps at once by
+    `drive`, and a state [B,1,H] broadcasts over Q queries, so that neither product is repeated.
+    A GRU needs the two parts of its candidate apart, and so has four gates here.
     """
 
     def __init__(self, kind: CellName, inputs: int, labels: int, size: int) -> None:
@@ -79,28 +94,69 @@ class Cell(nn.Module):
         zeros = self.input.weight.new_zeros(batch, 1, self.size)
         return Hidden(zeros, zeros)
 
-    def drive(self, inputs: Tensor, labels: Tensor | None) -> Tensor:
-        drive: Tensor = self.input(inputs)
-        return drive if labels is None or self.label is None else drive + self.label(labels)
+    def incoming(self, weight: Tensor) -> Tensor:
+        """A weight on an input, with a row for each gate."""
+        return pad(weight, (0, 0, 0, self.size)) if self.kind == "gru" else weight
+
+    def looped(self, bias: bool = False) -> Tensor:
+        """The weight [G,H] on the last output, or its bias [G,1]."""
+        if self.loop is None:
+            return self.input.weight.new_zeros(self.size, 1 if bias else self.size)
+        rows = self.loop.bias[:, None] if bias else self.loop.weight
+        if self.kind == "lstm":
+            return rows
+        gates, new = rows.split(2 * self.size)
+        return torch.cat([gates, torch.zeros_like(new), new])
+
+    def drive(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
+        """[B,T,:] -> [B,T,G]. The biases go in with the labels, as the weight of a constant."""
+        inputs = narrow(inputs)
+        weight = self.incoming(self.input.bias[:, None]) + self.looped(bias=True)
+        few = torch.ones_like(inputs[..., :1])
+        if labels is not None and self.label is not None:
+            weight = torch.cat([weight, self.incoming(self.label.weight)], 1)
+            few = torch.cat([few, labels.to(few)], -1)
+        drive = linear(inputs.flatten(0, 1), self.incoming(self.input.weight))
+        drive.addmm_(few.flatten(0, 1), weight.T.to(few))
+        return drive.view(*inputs.shape[:2], -1)
 
     def scan(
         self, inputs: Tensor, labels: Tensor | None = None, state: Hidden | None = None
     ) -> tuple[Tensor, Hidden]:
         """T steps in turn: inputs [B,T,:] -> outputs [B,T,H], the last state"""
-        hidden, outputs = state or self.start(len(inputs)), []
-        for drive in self.drive(inputs, labels).split(1, dim=1):
-            hidden = self(drive, hidden)
-            outputs.append(hidden.output)
+        hidden = state or self.start(len(inputs))
+        if self.kind == "lstm" and self.size <= NARROW and not self.label and inputs.is_cpu:
+            return self._library_scan(inputs, hidden)
+        loop = Tied(self.drive(inputs, labels), self.looped())
+        outputs: list[Tensor] = []
+        with full_precision(inputs):
+            for gates in loop.bases:
+                loop.inputs.append(hidden.output.detach())
+                if state or outputs:
+                    gates = product(gates, hidden.output, loop.weight)
+                hidden = update(self.kind, gates, hidden)
+                outputs.append(hidden.output)
         return torch.cat(outputs, 1), hidden
 
-    def forward(self, drive: Tensor, state: Hidden) -> Hidden:
-        if self.loop is None:
-            return Hidden(tanh(widen(drive)), state.cell)
-        loop = self.loop(state.output)
-        if self.kind == "lstm":
-            return Hidden(*lstm_update(drive + loop, state.cell))
-        (reset, keep, new), (reset_h, keep_h, new_h) = (
-            widen(x).chunk(3, -1) for x in (drive, loop)
-        )
-        new = tanh(new + (reset + reset_h).sigmoid() * new_h)
-        return Hidden(new + (keep + keep_h).sigmoid() * (state.output - new), state.cell)
+    def _library_scan(self, inputs: Tensor, state: Hidden) -> tuple[Tensor, Hidden]:
+        assert self.loop
+        weights = [self.input.weight, self.loop.weight, self.input.bias, self.loop.bias]
+        start = [part.transpose(0, 1) for part in state]
+        plain = (True, 1, 0.0, self.training, False, True)  # One layer, with the batch first.
+        with full_precision(inputs):
+            outputs, *last = torch.lstm(widen(inputs), start, weights, *plain)
+        return outputs, Hidden(*(part.transpose(0, 1) for part in last))
+
+    def forward(self, inputs: Tensor, state: Hidden) -> Hidden:
+        """One step for each of the inputs [B,Q,:], without labels."""
+        return update(self.kind, self.drive(inputs) + linear(state.output, self.looped()), state)
+
+
+def update(kind: CellName, gates: Tensor, state: Hidden) -> Hidden:
+    if kind == "lstm":
+        return Hidden(*lstm_update(gates, state.cell))
+    if kind == "feedforward":
+        return Hidden(tanh(widen(gates)), state.cell)
+    reset, keep, new, looped = widen(gates).chunk(4, -1)
+    new = tanh(new + reset.sigmoid() * looped)
+    return Hidden(new + keep.sigmoid() * (state.output - new), state.cell)

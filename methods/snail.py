@@ -24,6 +24,7 @@ from torch.nn.functional import pad
 from kshotbench.methods.base import Count, Method, Task, Training
 from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.ops import full_precision, one_hot, tanh, unit, widen
+from kshotbench.methods.per_image import per_image
 from kshotbench.methods.registry import register
 
 
@@ -127,5 +128,6 @@ class Snail(Method):
         logits: Tensor = self.readout(steps)
         return logits
 
+    @per_image
     def _embed(self, images: Tensor) -> Tensor:
         return unit(self.encoder(images)) * math.sqrt(self.encoder.size)

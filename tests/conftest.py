@@ -9,14 +9,13 @@ import pytest
 import torch
 from hypothesis import settings
 
+from helpers import REAL_DATA
 from kshotbench.datasets import catalog
 from kshotbench.methods import discovery, registry
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-
-REAL_DATA = os.environ.get("KSHOTBENCH_DATA")
 
 
 class QuietHandler(SimpleHTTPRequestHandler):

@@ -20,6 +20,7 @@ from kshotbench.datasets.cache import store
 from kshotbench.methods.discovery import lookup
 
 ROOT = Path(__file__).parents[1]
+REAL_DATA = os.environ.get("KSHOTBENCH_DATA")
 KSHOTBENCH = Path(sys.executable).with_name("kshotbench")
 
 needs_learn2learn = pytest.mark.skipif(
@@ -100,3 +101,9 @@ def folder_of(root, counts, seed=0):
 def scores_in(folder):
     paths = Path(folder).rglob("records/*.json")
     return {path.name: records.load(path).scores.model_dump_json() for path in paths}
+
+
+def distance(found, expected):
+    """Between two lists of tensors, as a share of the second's length."""
+    first, second = (torch.cat([x.double().flatten() for x in own]) for own in (found, expected))
+    return ((first - second).norm() / second.norm()).item()

@@ -55,8 +55,8 @@ def _episodic(experiment: Experiment, model: Method) -> Iterator[str]:
     feed, keys = experiment.held_out("test", 4)
     task, count = feed.task, min(QUERIES, feed.queries)
     support, query = feed.sampler.episodes(keys, task.ways, task.shots, count)
-    examples, questions = feed.renderer(support), feed.renderer(query)
-    labels = torch.tensor(support.labels, device=examples.device)
+    examples, questions = feed.renderer.plain(support), feed.renderer.plain(query)
+    labels = support.labels
 
     def adapt(episodes: list[int]) -> object:
         torch.manual_seed(0)
@@ -92,8 +92,8 @@ def stream_of(experiment: Experiment, episodes: int) -> tuple[Tensor, Tensor]:
     """Images [B,T,C,H,W] and labels [B,T,L] of a few steps, for a recurrent method."""
     feed, keys = experiment.held_out("test", episodes)
     draw = feed.sampler.rounds(keys, feed.task.ways, min(2, feed.sampler.fewest_images))
-    images, size = feed.renderer(draw), feed.task.label_size
-    return images, one_hot(torch.tensor(draw.labels) % size, size).to(images)
+    images, size = feed.renderer.plain(draw), feed.task.label_size
+    return images, one_hot(draw.labels % size, size).to(images)
 
 
 def _stepwise(experiment: Experiment, model: Method) -> Iterator[str]:

@@ -12,7 +12,8 @@ from kshotbench.bench.records import Record, load_all
 from kshotbench.bench.report import formats
 from kshotbench.bench.report.entries import gather
 from kshotbench.bench.report.frame import tidy
-from kshotbench.bench.report.tables import Table, tables
+from kshotbench.bench.report.layout import Table
+from kshotbench.bench.report.tables import tables
 from kshotbench.errors import InputError, unknown
 from kshotbench.files import digest, write_text
 

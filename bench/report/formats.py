@@ -10,7 +10,7 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from kshotbench.bench.report.tables import Table
+from kshotbench.bench.report.layout import Table
 
 
 def terminal(tables: Iterable[Table]) -> str:

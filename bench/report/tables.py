@@ -1,29 +1,18 @@
 """The leaderboard's tables, as text in cells. One table holds one dataset and protocol."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import pandas as pd
 
 from kshotbench.bench.report.frame import PASSED
+from kshotbench.bench.report.layout import DASH, Table, number
 from kshotbench.bench.report.published import Published, matching
 
 RANKS = ["", "transductive", "outside data", "transductive, outside data", "FAILED THE AUDIT"]
 """What is ranked apart, as the end of its table's title."""
 INSTANCES = {1: "1st", 2: "2nd", 3: "3rd", 4: "4th", 5: "5th", 10: "10th"}
-DASH = "-"
 TASKS_ACROSS = 4
 """As many columns of accuracy as fit a terminal 80 wide."""
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    names: int
-    """How many of the first columns are names. The rest are numbers."""
-    notes: list[str] = field(default_factory=list)
 
 
 def caption(dataset: str, protocol: str, synthetic: bool) -> str:
@@ -102,11 +91,11 @@ def _beside_published(part: pd.DataFrame, where: str) -> Iterator[Table]:
     notes: dict[str, int] = {}
     for row in part.sort_values("method", kind="stable").to_dict("records"):
         for figure in matching(row["dataset"], row["protocol"], row["task"], row["method"]):
-            number = notes.setdefault(figure.source, len(notes) + 1)
+            mark = notes.setdefault(figure.source, len(notes) + 1)
             encoders = dict.fromkeys([row["encoder"], figure.encoder])
             budget = f"{_thousands(row['train_episodes'])} / {figure.episodes or '?'}"
             names = [row["method"], row["task"], " / ".join(encoders), budget]
-            rows.append([*names, f"{row['accuracy']:.1f}", f"{figure.accuracy} [{number}]"])
+            rows.append([*names, f"{row['accuracy']:.1f}", f"{figure.accuracy} [{mark}]"])
     if rows:
         header = ["method", "task", "encoder", "episodes", "ours", "published"]
         sources = " ".join(f"[{number}] {source}." for source, number in notes.items())
@@ -142,9 +131,9 @@ def _cost(part: pd.DataFrame, where: str, hardware: str) -> Table:
         [
             row["method"] + "*" * row["pretrained"],
             row["task"],
-            *(_number(row[key]) for key in ("train_episodes_per_s", "eval_episodes_per_s")),
-            *(_number(row[key] or None) for key in ("train_seconds", "steps")),
-            _number(row["parameters"]),
+            *(number(row[key]) for key in ("train_episodes_per_s", "eval_episodes_per_s")),
+            *(number(row[key] or None) for key in ("train_seconds", "steps")),
+            number(row["parameters"]),
         ]
         for row in part.sort_values("method", kind="stable").to_dict("records")
     ]
@@ -153,9 +142,3 @@ def _cost(part: pd.DataFrame, where: str, hardware: str) -> Table:
         notes.append("* One pretraining serves all tasks. Its images are counted in episodes.")
     header = ["method", "task", "train ep/s", "eval ep/s", "train s", "steps", "params"]
     return Table(f"Speed and size: {where}", header, rows, 2, notes)
-
-
-def _number(value: float | None) -> str:
-    if value is None or pd.isna(value):
-        return DASH
-    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"

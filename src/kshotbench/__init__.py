@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kshotbench.bench.prediction import predict as predict
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.runner import run as run
+    from kshotbench.bench.speed.api import speed as speed
     from kshotbench.datasets.handout import HomeworkSampler as HomeworkSampler
     from kshotbench.datasets.pairs import from_pairs as from_pairs
     from kshotbench.errors import InputError as InputError
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from kshotbench.methods.base import Method as Method
     from kshotbench.methods.base import Task as Task
     from kshotbench.methods.encoders import Encoder as Encoder
+    from kshotbench.methods.fusing import fused as fused
+    from kshotbench.methods.per_image import per_image as per_image
     from kshotbench.methods.registry import register as register
 
 _HOMES = {
@@ -29,10 +32,13 @@ _HOMES = {
     "Task": "methods.base",
     "check": "bench.audit.check",
     "from_pairs": "datasets.pairs",
+    "fused": "methods.fusing",
+    "per_image": "methods.per_image",
     "predict": "bench.prediction",
     "register": "methods.registry",
     "report": "bench.report.api",
     "run": "bench.runner",
+    "speed": "bench.speed.api",
 }
 __all__ = list(_HOMES)
 

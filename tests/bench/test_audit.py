@@ -111,15 +111,16 @@ def harness_variable(name):
 
 class ReadsQueryLabels(Honest):
     def predict(self, state, images):
-        logits, query = super().predict(state, images), harness_variable("query")
-        if query.labels.shape != logits.shape[:2]:
+        logits, query = super().predict(state, images), harness_variable("episodes")
+        if not hasattr(query, "targets") or query.targets.shape[:2] != logits.shape[:2]:
             return logits
-        return logits + 9 * one_hot(torch.tensor(query.labels))
+        return logits + 9 * one_hot(query.targets[..., 0])
 
 
 class ReadsTrueSupportLabels(Honest):
     def adapt(self, images, labels):
-        true = torch.tensor(harness_variable("support").labels)
+        episodes = harness_variable("episodes")
+        true = episodes.parts[0].draw.labels if hasattr(episodes, "parts") else labels
         return super().adapt(images, true if true.shape == labels.shape else labels)
 
 

@@ -68,7 +68,9 @@ def test_online_labels_come_one_step_late(task):
     shown = torch.stack([labels for *_, labels in seen], 1).view(answers.logits.shape)
     assert not shown[:, 0].any()
     assert torch.equal(shown[:, 1:].argmax(-1), answers.targets[:, :-1])
-    for words, classes in zip(answers.targets.tolist(), answers.draws[0].labels, strict=True):
+    for words, classes in zip(
+        answers.targets.tolist(), feed.draw(keys).parts[0].draw.labels.tolist(), strict=True
+    ):
         words = list(map(tuple, words))
         assert len(set(words)) == len(set(classes)) == len(set(zip(words, classes, strict=True)))
 

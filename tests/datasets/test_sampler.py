@@ -8,9 +8,9 @@ from scipy.stats import chisquare
 from helpers import noise_bank
 from kshotbench import HomeworkSampler, InputError
 from kshotbench.datasets.bank import SPLITS
-from kshotbench.datasets.keys import distinct, stream
+from kshotbench.datasets.keys import below, distinct, fold, permutation, spread, stream
 from kshotbench.datasets.render import Renderer
-from kshotbench.datasets.sampler import Sampler
+from kshotbench.datasets.sampler import Draw, Sampler
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +22,17 @@ def keys(count, start=0):
     return stream("test", start=start, count=count)
 
 
+def arrays(*draws):
+    return [Draw(*(part.numpy() for part in draw)) for draw in draws]
+
+
 def owners(bank, rows):
     return np.repeat(np.arange(len(bank.splits)), bank.pixels.counts)[rows]
 
 
 @given(st.sampled_from(SPLITS), st.integers(2, 24), st.integers(1, 4), st.integers(1, 4))
 def test_an_episode_is_well_formed(bank, split, ways, shots, queries):
-    support, query = Sampler(bank, split).episodes(keys(5), ways, shots, queries)
+    support, query = arrays(*Sampler(bank, split).episodes(keys(5), ways, shots, queries))
     for b in range(5):
         assert not set(support.rows[b]) & set(query.rows[b])  # Under no quarter turn, either.
         assert np.bincount(support.labels[b]).tolist() == [shots] * ways
@@ -44,8 +48,23 @@ def test_an_episode_is_well_formed(bank, split, ways, shots, queries):
 @given(st.integers(0, 30), st.integers(1, 10))
 def test_an_episode_does_not_depend_on_its_batch(bank, start, count):
     sampler = Sampler(bank, "test")
-    whole, part = (sampler.episodes(own, 3, 2, 2) for own in (keys(40), keys(count, start)))
+    whole, part = (
+        arrays(*sampler.episodes(own, 3, 2, 2)) for own in (keys(40), keys(count, start))
+    )
     assert np.array_equal(np.array(whole)[:, :, start : start + count], np.array(part))
+
+
+@given(st.integers(0, 2**64 - 1), st.integers(0, 2**40), st.integers(1, 2**40))
+def test_keys_follow_unsigned_splitmix64(bits, value, limit):
+    z = (bits + (value + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    key = torch.from_numpy(np.array([bits], np.uint64).view(np.int64))
+    for found in (fold(key, value), fold(key, torch.tensor([value]))):
+        assert found.item() % 2**64 == z ^ z >> 31
+    assert below(key, limit).item() == bits % limit
+    order = spread(key, 9).numpy().view(np.uint64).argsort()
+    assert permutation(key, 9).tolist() == order.tolist()
 
 
 def test_distinct_is_uniform_over_ordered_choices():
@@ -57,8 +76,8 @@ def test_distinct_is_uniform_over_ordered_choices():
 
 def test_positions_and_classes_say_nothing_about_labels(bank):
     sampler = Sampler(bank, "train")
-    support, query = sampler.episodes(keys(3000), 3, 2, 2)
-    rounds = sampler.rounds(keys(3000), 3, 2)
+    support, query = arrays(*sampler.episodes(keys(3000), 3, 2, 2))
+    (rounds,) = arrays(sampler.rounds(keys(3000), 3, 2))
     pairs = [
         (support.labels[:, 0], query.labels[:, 0]),
         (rounds.labels[:, 0], rounds.labels[:, 3]),
@@ -71,7 +90,7 @@ def test_positions_and_classes_say_nothing_about_labels(bank):
 
 
 def test_an_online_episode_repeats_no_image(bank):
-    draw = Sampler(bank, "test", turn=False).stream(keys(50), 5, 30)
+    (draw,) = arrays(Sampler(bank, "test", turn=False).stream(keys(50), 5, 30))
     assert all(len(set(rows)) == 30 for rows in draw.rows)
     assert len({tuple(np.bincount(labels, minlength=5)) for labels in draw.labels}) > 10
 
@@ -86,15 +105,16 @@ def test_episodes_stay_within_a_group():
 
 def test_rendering_turns_and_scales(bank):
     draw = Sampler(bank, "test").flat(keys(20))
-    images = Renderer(bank, torch.device("cpu"))(draw)
-    for image, (row,), (turn,) in zip(images, draw.rows, draw.turns, strict=True):
+    images = Renderer(bank, torch.device("cpu")).plain(draw)
+    for image, (row,), (turn,) in zip(images, draw.rows.tolist(), draw.turns.tolist(), strict=True):
         assert np.allclose(image[0], np.rot90(bank.pixels.read()[row], turn, (1, 2)) / 255)
 
 
 def test_augmentation_moves_ink_a_little(glyphs):
     draw, render = Sampler(glyphs, "train").flat(keys(200)), Renderer(glyphs, torch.device("cpu"))
-    plain, moved = render(draw), render(draw, keys(200), 1)
-    assert torch.allclose(render(draw, keys(200), 1e-6), plain, atol=1e-4)
+    at = render.places(draw)
+    plain, moved = render(at), render(at, render.warps(at, keys(200), 1))
+    assert torch.allclose(render(at, render.warps(at, keys(200), 1e-6)), plain, atol=1e-4)
     assert (moved - plain).abs().mean() > 0.02
     assert moved.sum().item() == pytest.approx(plain.sum().item(), rel=0.05)
 

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from helpers import build, episode, needs_learn2learn
 from kshotbench.methods.meta_lstm import Optimizer
+from kshotbench.methods.patches import as_matrix
 from reference import optimizer as textbook
 
 CLASSIC = {"encoder": "conv4", "filters": 4, "last_relu": True, "frozen": 0, "head": "linear"}
@@ -21,19 +22,15 @@ def test_gate_equations():
     for parameter in optimizer.parameters():
         parameter.normal_()
     values = {name: parameter.numpy() for name, parameter in optimizer.named_parameters()}
-    theta, state = torch.randn(2, 1, 4).double(), None
-    plain = {
-        i: (theta[i[0], 0, i[1]].item(), np.zeros(3), np.zeros(3), (0, 0)) for i in np.ndindex(2, 4)
-    }
+    theta, state = torch.randn(2, 4).double(), None
+    plain = {i: (theta[i].item(), np.zeros(3), np.zeros(3), (0, 0)) for i in np.ndindex(2, 4)}
     for _ in range(3):
-        gradient = torch.randn(2, 1, 4).double() * torch.tensor([1, 1e-3, 1e-6, 0])
+        gradient = torch.randn(2, 4).double() * torch.tensor([1, 1e-3, 1e-6, 0])
         loss = torch.rand(2).double()
         theta, state = optimizer(theta, gradient, loss, state)
         for (b, p), (own, *rest) in plain.items():
-            plain[b, p] = textbook.update(
-                values, own, gradient[b, 0, p].item(), loss[b].item(), *rest
-            )
-            assert_allclose(theta[b, 0, p], plain[b, p][0])
+            plain[b, p] = textbook.update(values, own, gradient[b, p].item(), loss[b].item(), *rest)
+            assert_allclose(theta[b, p], plain[b, p][0])
             assert_allclose(state.logits[b, :, p], plain[b, p][3])
 
 
@@ -77,7 +74,8 @@ def test_finetune_takes_gradient_steps_on_every_weight():
     fixed = [(torch.zeros(()).double(), torch.ones(()).double())] * 4
     weights = textbook.descend(start, [(images[1], labels[1])] * 3, 0.5, fixed)
     assert not any(map(torch.equal, start, weights))
-    assert_close([own[1] for own in state.weights], weights)
+    matrices = [as_matrix(own) if own.dim() == 4 else own for own in weights]
+    assert_close([own[1] for own in state.weights], matrices)
     assert_close(model.predict(state, queries)[1], textbook.conv4(weights, queries[1], fixed)[0])
 
 

@@ -1,0 +1,84 @@
+"""Whether a cell is compiled, and whether it is captured. Both are tried on a spare model first.
+
+The choice depends on the cell and never on a clock, so that a cell repeats exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from kshotbench.bench.capture import EAGER_STEPS, GraphTrainer
+from kshotbench.bench.protocols import Feed
+from kshotbench.bench.records import Acceleration, Compute
+from kshotbench.bench.training import Trainer
+from kshotbench.methods.base import Method
+
+SAVED_BY_CALL, SAVED_BY_NUMBER = 150e-6, 3e-9
+"""Roughly the seconds that compiling saves in training: on a call, and on each number returned."""
+COMPILING = 12
+"""Roughly the seconds that it costs, for each function and each set of shapes. Without gradients,
+the saving and the cost shrink alike."""
+FEWEST_STEPS = 200
+Trial = Callable[[Acceleration], object]
+
+
+def repays(feed: Feed, work: Callable[[Feed], object], repeats: float) -> bool:
+    """Whether compiling would save more than it costs, judging by one eager run of the work."""
+    saved, forms = 0.0, set()
+
+    def count(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        nonlocal saved
+        result = function(*arguments)
+        forms.add((function, *((x.shape, x.requires_grad) for x in _tensors(arguments))))
+        saved += SAVED_BY_CALL + SAVED_BY_NUMBER * sum(x.numel() for x in _tensors(result))
+        return result
+
+    work(replace(feed, runner=count))
+    return saved * repeats > COMPILING * len(forms)
+
+
+def _tensors(tree: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def choose(compute: Compute, steps: int, start: Callable[[Acceleration], Trainer]) -> Acceleration:
+    """`start` gives the trainer of a new model."""
+    chosen = Acceleration()
+    if _wants_compiling(compute, steps, lambda: start(Acceleration())):
+        chosen = _attempt(chosen, "compiled", lambda wish: start(wish).step(0))
+    if compute.graphs:
+        chosen = _attempt(chosen, "captured", lambda wish: _compare(start, chosen, wish))
+    return chosen
+
+
+def trainer_for(model: Method, feed: Feed, seed: int, how: Acceleration) -> Trainer:
+    return (GraphTrainer if how.captured else Trainer)(model, feed.compiled(how.compiled), seed)
+
+
+def _wants_compiling(compute: Compute, steps: int, start: Callable[[], Trainer]) -> bool:
+    if compute.compile != "auto" or compute.device != "cpu" or steps < FEWEST_STEPS:
+        return compute.compile == "on"
+    trainer = start()
+    return repays(trainer.feed, lambda feed: feed.show(trainer.model, trainer.episodes(0)), steps)
+
+
+def _attempt(so_far: Acceleration, how: str, trial: Trial) -> Acceleration:
+    wish = so_far.model_copy(update={how: True})
+    try:
+        trial(wish)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        note = f"It is not {how}. {type(error).__name__}: {cause}"
+        return so_far.model_copy(update={"notes": [*so_far.notes, note]})
+    return wish
+
+
+def _compare(start: Callable[[Acceleration], Trainer], *ways: Acceleration) -> None:
+    """A graph repeats what Python did once, so what Python varies from step to step shows here."""
+    losses = [torch.stack(list(map(start(how).step, range(EAGER_STEPS + 5)))) for how in ways]
+    if not torch.allclose(losses[0], losses[1], rtol=1e-3, atol=1e-4):
+        raise RuntimeError("replays do not give the losses that eager steps give")

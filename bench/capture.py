@@ -1,0 +1,67 @@
+"""A whole training update, from drawing its episodes to the optimiser, as one CUDA graph."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kshotbench.bench.protocols import Feed
+from kshotbench.bench.training import Trainer
+from kshotbench.methods.base import Method
+
+EAGER_STEPS = 3
+"""These come first, and make all that is made only once, such as the optimiser's state."""
+Update = Callable[[], Tensor]
+
+
+class GraphTrainer(Trainer):
+    """The step's number and its learning rates are tensors, which each replay reads anew."""
+
+    def __init__(self, model: Method, feed: Feed, seed: int) -> None:
+        super().__init__(model, feed, seed)
+        self.index, self.taken = torch.zeros_like(self.root), 0
+        self.replay: Update | None = None
+        for group in self.optimizer.param_groups:
+            group["lr"] = torch.zeros((), device=self.root.device)
+
+    def step(self, index: int) -> Tensor:
+        self.index.fill_(index)
+        for group, rate in zip(self.optimizer.param_groups, self.rates_at(index), strict=True):
+            group["lr"].fill_(rate)
+        self.taken += 1
+        if self.taken <= EAGER_STEPS:
+            return rehearse(self._update, strict=self.taken == EAGER_STEPS)
+        if not self.replay:
+            for group in self.optimizer.param_groups:
+                group["capturable"] = self.index.is_cuda
+            self.replay = record(self._update)
+        return self.replay()
+
+    def _update(self) -> Tensor:
+        return self.update(self.draw(self.index, 1))
+
+
+def rehearse(update: Update, strict: bool) -> Tensor:
+    """Run on a side stream, as a capture will. If `strict`, waiting for the device is an error."""
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    side.wait_stream(main)
+    torch.cuda.set_sync_debug_mode("error" if strict else "default")
+    try:
+        with torch.cuda.stream(side):
+            return update()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+
+
+def record(update: Update) -> Update:
+    """Nothing runs until the result is called."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = update()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return loss.clone()
+
+    return replay

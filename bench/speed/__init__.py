@@ -1,0 +1,1 @@
+"""Speed, beside baselines that are timed in the same run."""

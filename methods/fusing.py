@@ -1,0 +1,53 @@
+"""Functions that the harness compiles, in runs that are long enough to repay it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
+Runner = Callable[[Callable[..., Any], tuple[Any, ...]], Any]
+
+_RUNNER: ContextVar[Runner | None] = ContextVar("runner", default=None)
+
+
+def fused(function: Callable[P, Result]) -> Callable[P, Result]:
+    """Mark a pure function of tensors that is called many times with the same shapes.
+
+    It must not be differentiated twice. Its arguments are given by position.
+    """
+
+    @wraps(function)
+    def run(*arguments: P.args, **named: P.kwargs) -> Result:
+        if torch.compiler.is_compiling() or named or not (runner := _RUNNER.get()):
+            return function(*arguments, **named)
+        with running(None):
+            result: Result = runner(function, arguments)
+        return result
+
+    return run
+
+
+@contextmanager
+def running(runner: Runner | None) -> Iterator[None]:
+    token = _RUNNER.set(runner)
+    try:
+        yield
+    finally:
+        _RUNNER.reset(token)
+
+
+def compiled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return _compile(function)(*arguments)
+
+
+@cache
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    # Shapes are fixed, so that a kernel, and its rounding, never depends on what ran before.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
+    options: dict[str, Any] = {"cpp.enable_floating_point_contract_flag": "fast"}
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)

@@ -1,0 +1,40 @@
+"""A mark for what depends on one image alone, so that scoring computes it once for each image."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from types import MethodType
+from typing import TypeVar
+
+from torch import Tensor
+
+Owner = TypeVar("Owner")
+Encode = Callable[[Tensor], Tensor]
+Lookup = Callable[[Encode, Tensor], Tensor]
+
+_LOOKUP: ContextVar[Lookup | None] = ContextVar("lookup", default=None)
+
+
+def per_image(function: Callable[[Owner, Tensor], Tensor]) -> Callable[[Owner, Tensor], Tensor]:
+    """Mark a function `(self, images [B,T,C,H,W]) -> [B,T,...]`.
+
+    In evaluation, its result for an image must depend on that image and on the trained weights,
+    and on nothing else.
+    """
+
+    @wraps(function)
+    def recalling(owner: Owner, images: Tensor) -> Tensor:
+        lookup = _LOOKUP.get()
+        return lookup(MethodType(function, owner), images) if lookup else function(owner, images)
+
+    return recalling
+
+
+@contextmanager
+def looking_up(lookup: Lookup | None) -> Iterator[None]:
+    token = _LOOKUP.set(lookup)
+    try:
+        yield
+    finally:
+        _LOOKUP.reset(token)

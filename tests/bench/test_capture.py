@@ -1,0 +1,104 @@
+"""Graph capture. Each test runs on an imitation of a graph, and on a GPU where there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import plan
+from kshotbench import register
+from kshotbench.bench import capture
+from kshotbench.bench.records import Acceleration
+from kshotbench.methods.protonet import ProtoNet
+from reference import graphs
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+CAPTURED = Acceleration(captured=True)
+CELLS = [
+    *[
+        (name, "episodic")
+        for name in ("lstm-mann", "ntm-mann", "ntm-mann:ntm", "meta-lstm", "maml")
+    ],
+    *[(name, "episodic") for name in ("finetune", "protonet", "matchingnet:fce", "r2d2", "snail")],
+    ("lstm-mann:paper", "sequential"),
+    ("ntm-mann", "online"),
+]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def cell(request, glyphs, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(capture, "record", graphs.record)
+        monkeypatch.setattr(capture, "rehearse", graphs.rehearse)
+
+    def make(method, protocol="episodic", **changes):
+        small = {"steps": 12, "batch": 4, "filters": 8, "train_ways": 5, "clip": 1} | changes
+        task = "3w6t:strings" if protocol == "online" else "3w1s"
+        experiment = plan(glyphs, method, task, small, protocol=protocol, precision="float32")[0]
+        moved = replace(experiment.experiment, device=torch.device(request.param))
+        return moved.computed(device=request.param, graphs=True)
+
+    return make
+
+
+def losses(experiment, how, steps):
+    trainer = experiment.trainer(experiment.build(), how)
+    return torch.stack([trainer.step(index) for index in steps]), trainer.model.state_dict()
+
+
+@pytest.mark.parametrize("method,protocol", CELLS)
+def test_replay_equals_eager(cell, method, protocol):
+    experiment = cell(method, protocol)
+    eager, replayed = (losses(experiment, how, range(8))[0] for how in (Acceleration(), CAPTURED))
+    torch.testing.assert_close(replayed, eager, rtol=1e-3, atol=1e-4)
+
+
+def test_each_replay_draws_the_episodes_of_its_step(cell):
+    found, _ = losses(cell("protonet", lr=1e-20), CAPTURED, [0, 1, 2, 3, 4, 5, 6, 4, 1])
+    assert len(set(found[:7].tolist())) == 7
+    torch.testing.assert_close(found[7:], found[[4, 1]])
+
+
+def test_replays_follow_the_schedule_and_move_the_running_statistics(cell):
+    experiment = cell("protonet")
+    eager, replayed = (losses(experiment, how, range(12))[1] for how in (Acceleration(), CAPTURED))
+    torch.testing.assert_close(replayed, eager, rtol=1e-2, atol=1e-3)
+
+
+def test_a_method_that_can_be_captured_is(cell):
+    assert cell("protonet").acceleration == CAPTURED
+
+
+@pytest.mark.parametrize("fault", ["waits", "varies"])
+def test_one_that_cannot_runs_eagerly_and_says_why(cell, fault):
+    @register("awkward")
+    class Awkward(ProtoNet):
+        calls = 0
+
+        def predict(self, state, images):
+            self.calls += 1
+            return super().predict(state, images) * (
+                state.abs().max().item() if fault == "waits" else self.calls
+            )
+
+    experiment = cell("awkward")
+    assert not experiment.acceleration.captured
+    assert experiment.acceleration.notes[0].startswith("It is not captured.")
+    assert np.isfinite(experiment.train(experiment.build(), lambda _: None).curve[-1].loss)
+
+
+def test_graphs_are_off_by_default_and_on_a_cpu(glyphs):
+    assert not plan(glyphs, "protonet")[0].cell.compute.graphs
+    assert not plan(glyphs, "protonet", graphs=True)[0].cell.compute.graphs
+
+
+@needs_cuda
+@pytest.mark.parametrize("protocol", ["episodic", "sequential", "online"])
+def test_test_episodes_on_a_gpu_equal_the_cpus(glyphs, protocol):
+    here = plan(glyphs, "nearest", protocol=protocol, episodes=200)[0].experiment
+    there = replace(here, device=torch.device("cuda"))
+    assert there.test(there.build()).fingerprint == here.test(here.build()).fingerprint
+    feeds = [experiment.held_out("test", 5) for experiment in (here, there)]
+    images = [feed.renderer(feed.draw(keys).parts[0].places).cpu() for feed, keys in feeds]
+    torch.testing.assert_close(*images)

@@ -1,0 +1,66 @@
+"""Sampling, training and evaluation, each beside its baseline."""
+
+from dataclasses import replace
+
+import pytest
+
+from kshotbench.bench.speed import api, contest
+from kshotbench.bench.speed.baselines import baseline
+
+WORKLOADS = {name: {"methods": [name]} for name in api.bare_names("episodic")} | api.PEERS
+SIDES = ["ours", "baseline"]
+WIDE = {
+    "20w5s": {"tasks": ["20w5s"]},
+    "84x84": {"image_size": 84, "episodes": 200},
+    "batch 1": {"batch": 1},
+    "batch 256": {"batch": 256, "train_ways": 0},
+    "10,000 episodes": {"episodes": 10_000},
+}
+
+
+def experiment(options, dataset):
+    return api.plan(None, options, dataset, [], None)[0][1].experiment
+
+
+def compare(timed, group, side, cell, phase):
+    if phase not in contest.phases(cell):
+        pytest.skip(f"it has no phase {phase}")
+    _, model, plain = baseline(cell)
+    work = contest.workload(*((cell, phase) if side == "ours" else (plain, phase, model)))
+    if work.begin and side == "ours":  # The whole test, with the features that it computes once.
+        work = replace(work, repeat=lambda: cell.test(model), episodes=work.total)
+        model = contest.ready(cell)
+    timed(f"{group}, {phase}", side, work.repeat, work.episodes, 1 if work.episodes > 500 else 5)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("phase", ["train", "eval"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_method(timed, dataset, name, phase, side):
+    few = {"episodes": 64} if name == "LSTM optimizer" else {}
+    compare(timed, name, side, experiment({**WORKLOADS[name], **few}, dataset), phase)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("name", ["protonet", "ntm-mann", "maml"])
+@pytest.mark.parametrize("width", WIDE)
+def test_width(timed, dataset, width, name, side):
+    cell = experiment({"methods": [name], "compile": "off", **WIDE[width]}, dataset)
+    compare(timed, f"{name}, {width}", side, cell, "eval" if "episodes" in width else "train")
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("batch", [1, 128])
+def test_sampling(timed, dataset, batch, side):
+    cell = experiment({**api.PEERS["homework"], "batch": batch}, dataset)
+    ours, theirs = (own.trainer(cell.build()) for own in (cell, baseline(cell).experiment))
+
+    def sample():
+        for index in range(16):
+            if side == "ours":
+                images = ours.feed.renderer(ours.episodes(index).parts[0].places)
+            else:
+                images, _ = theirs.feed.sample(batch)
+        return images
+
+    assert timed(f"sampling, batch {batch}", side, sample).shape[:2] == (batch, 10)

@@ -1,0 +1,151 @@
+"""The fast forms against torch's plain layers, and low precision against float64."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.functional import conv2d, cross_entropy
+from torch.testing import assert_close
+
+from helpers import build, distance, episode
+from kshotbench import Encoder, Method, Task
+from kshotbench.bench.speed.eager import EagerEncoder
+from kshotbench.methods import meta_lstm, patches
+from kshotbench.methods.patches import ImagePatches, MapPatches, Maps, as_matrix
+from kshotbench.methods.recurrent import Cell
+
+SIDES = st.integers(2, 7)
+
+
+@given(SIDES, SIDES, st.integers(1, 2), st.booleans(), st.booleans())
+def test_patches_give_each_episode_its_convolution_and_batch_norm(
+    height, width, stride, first, own
+):
+    torch.manual_seed(0)
+    shapes = [(2, 3, height, width, 3), (2, 4, 3, 3, 3), (2, 4), (2, 4), (2, 4), (2, 4)]
+    inputs = [torch.rand(shape).double().requires_grad_() for shape in shapes]
+    grid, kernel, scale, shift, mean, variance = inputs
+    maps = Maps.of(grid)
+    unfolded = (
+        ImagePatches.of(maps, stride, own) if first else MapPatches(patches.patches(maps, stride))
+    )
+    found, _ = unfolded.respond(as_matrix(kernel), scale, shift, None if own else (mean, variance))
+
+    plain = [conv2d(x.movedim(3, 1), k, None, stride, 1) for x, k in zip(grid, kernel, strict=True)]
+    plain = torch.stack(plain).movedim(2, 4).flatten(1, 3)
+    if own:
+        variance, mean = torch.var_mean(plain, 1, correction=0)
+    expected = (plain - mean[:, None]) * (scale / (variance + 1e-5).sqrt())[:, None] + shift[
+        :, None
+    ]
+
+    def derivatives(outputs):
+        once = torch.autograd.grad(outputs.sin().sum(), inputs[:4], create_graph=True)
+        twice = torch.autograd.grad(sum(x.square().sum() for x in once), inputs[:4])
+        return outputs, once, twice
+
+    assert_close(derivatives(found), derivatives(expected))
+
+
+def test_the_patches_of_other_devices_are_the_same(monkeypatch):
+    maps = Maps.of(torch.rand(2, 3, 5, 4, 3))
+    expected = patches.patches(maps, 2)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert torch.equal(patches.patches(maps, 2), expected)
+
+
+@pytest.mark.parametrize("name", ["small", "conv4"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_encoder_equals_torchs_layers_in_training_and_after(name, channels):
+    task, config = Task(3, 1, (channels, 20, 17)), Method.Config(encoder=name, filters=5)
+    ours, plain = Encoder(task, config).double(), EagerEncoder(task, config).double()
+    for mine, other in zip(ours.parameters(), plain.parameters(), strict=True):
+        other.data.copy_(mine.data.normal_())
+    images = torch.rand(2, 20, *task.image_shape).double()
+
+    def outcome(encoder):
+        features = encoder(images)
+        gradients = torch.autograd.grad(features.sin().sum(), list(encoder.parameters()))
+        with torch.no_grad():
+            return features, gradients, encoder.eval()(images), encoder(images[0, :2])
+
+    assert_close(outcome(ours), outcome(plain))
+
+
+def test_the_encoder_works_under_torch_func():
+    encoder = Encoder(Task(3, 1, (1, 16, 16)), Method.Config(filters=4)).eval()
+    weights, images = dict(encoder.named_parameters()), torch.rand(2, 3, 1, 16, 16)
+
+    def loss(weights, own):
+        return torch.func.functional_call(encoder, weights, own).float().square().sum()
+
+    with torch.autocast("cpu"):
+        each = torch.func.vmap(torch.func.grad(loss), (None, 0))(weights, images)
+        expected = torch.autograd.grad(loss(weights, images[1]), list(weights.values()))
+    assert distance([gradient[1] for gradient in each.values()], expected) < 0.05
+
+
+@pytest.mark.parametrize("kind,size", [("lstm", 6), ("lstm", 40), ("gru", 6)])
+def test_a_cell_and_its_late_gradient_equal_torchs(kind, size):
+    cell = Cell(kind, 5, 0, size).double()
+    plain = (nn.LSTM if kind == "lstm" else nn.GRU)(5, size, batch_first=True).double()
+    weights = [cell.input.weight, cell.loop.weight, cell.input.bias, cell.loop.bias]
+    for mine, other in zip(weights, plain.parameters(), strict=True):
+        other.data.copy_(mine)
+    inputs = torch.randn(3, 7, 5).double()
+    early, state = cell.scan(inputs[:, :4])
+    found, expected = (
+        torch.cat([early, cell.scan(inputs[:, 4:], None, state)[0]], 1),
+        plain(inputs)[0],
+    )
+    assert_close(found, expected)
+    assert_close(cell(inputs[:, 4:6], state)[0][:, 0], expected[:, 4])
+    assert_close(
+        torch.autograd.grad(found.sin().sum(), weights),
+        torch.autograd.grad(expected.sin().sum(), list(plain.parameters())),
+    )
+
+
+@pytest.mark.parametrize("name", ["meta-lstm:paper", "finetune:paper", "maml:first-order"])
+def test_an_episode_alone_or_in_its_turn_equals_it_in_a_batch(name, monkeypatch):
+    model = build(
+        name, filters=4, updates=2, **({"inner_lr": 0.1} if "fine" in name else {})
+    ).eval()
+    images, labels, queries, _ = episode(model.task)
+    together = model.predict(model.adapt(images, labels), queries)
+    assert_close(model.predict(model.adapt(images[1:], labels[1:]), queries[1:])[0], together[1])
+    monkeypatch.setattr(meta_lstm, "UNITS_AT_ONCE", 1)
+    assert_close(model.predict(model.adapt(images, labels), queries), together)
+
+
+NAMES = [
+    "lstm-mann",
+    "ntm-mann",
+    "ntm-mann:paper",
+    "meta-lstm",
+    "maml",
+    "protonet",
+    "r2d2",
+    "snail",
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("low,tolerances", [(False, (1e-4, 1e-3)), (True, (0.05, 0.3))])
+def test_float32_and_bfloat16_agree_with_float64(name, low, tolerances):
+    exact = build(name, Task(3, 2, (1, 28, 28)))
+    images, labels, queries, answers = episode(exact.task, batch=4, queries=8)
+
+    def outcome(model, cast):
+        with torch.autocast("cpu", enabled=low):
+            logits = model.predict(model.adapt(cast(images), labels), cast(queries))
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        loss = cross_entropy(cast(logits).mT, answers)
+        return [logits], torch.autograd.grad(loss, weights, materialize_grads=True)
+
+    found = outcome(deepcopy(exact).float(), torch.Tensor.float)
+    logits, gradients = map(distance, found, outcome(exact, torch.Tensor.double))
+    assert logits < tolerances[0] and gradients < tolerances[1]
