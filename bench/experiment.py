@@ -138,11 +138,17 @@ class Experiment:
     def exam(self, model: Method, split: Split, count: int) -> tuple[Feed, Keys]:
         """`held_out`, compiled if the training is and there are episodes enough to repay it."""
         feed, keys = self.held_out(split, count)
-        compiled, batch = self.acceleration.compiled, keys[: episodes_at_once(feed)]
-        if compiled and self.cell.compute.compile == "auto":
-            repeats = count / len(batch) * (self.cell.validation.times if split == "val" else 1)
-            compiled = acceleration.repays(feed, lambda own: score(model, own, batch), repeats)
-        return feed.compiled(compiled), keys
+        if (split, count) not in self._compiled:
+            compiled, batch = self.acceleration.compiled, keys[: episodes_at_once(feed)]
+            if compiled and self.cell.compute.compile == "auto":
+                repeats = count / len(batch) * (self.cell.validation.times if split == "val" else 1)
+                compiled = acceleration.repays(feed, lambda own: score(model, own, batch), repeats)
+            self._compiled[split, count] = compiled
+        return feed.compiled(self._compiled[split, count]), keys
+
+    @cached_property
+    def _compiled(self) -> dict[tuple[Split, int], bool]:
+        return {}
 
     def _score(self, model: Method, split: Split, count: int) -> Scores:
         with self._own_randomness():

@@ -15,7 +15,7 @@ MOST_BYTES = 2**29
 """Of one table. What would need more is computed in every episode."""
 MOST_NEW = 0.8
 """A table is made if the different images are at most this share of all that are shown."""
-PIXELS_AT_ONCE = {"cpu": 256 * 28 * 28, "cuda": 20_000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
 
 
 class Recall:

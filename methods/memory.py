@@ -123,9 +123,21 @@ class Ntm(Addressing):
     def write(self, memory: Memory, vectors: Tensor, controls: Tensor) -> Memory:
         controls, keys, erase = controls[:, None].split([6, self.width, self.width], -1)
         written = _focus(memory.rows, memory.written[:, None], keys, controls)[:, 0]
-        kept = (1 - written[..., None] * erase[:, 0, :, None].sigmoid()).unbind(1)
+        factors = torch.cat([-written, erase[:, 0].sigmoid()], -1).split(4, 1)
+        kept = (_multiply_out(some, self.rows) for some in factors)
         rows = reduce(torch.mul, kept, memory.rows).baddbmm_(written.mT, vectors)
         return Memory(rows, memory.read, written, memory.usage)
+
+
+def _multiply_out(factors: Tensor, rows: int) -> Tensor:
+    """prod_h (1 + u_h v_h^T), elementwise, from u and v side by side: [B,H,R+W] -> [B,R,W]
+
+    Multiplied out, it is a sum of 2^H outer products, and so one product of matrices.
+    """
+    terms = torch.ones_like(factors[:, :1])
+    for factor in factors.split(1, 1):
+        terms = torch.cat([terms, terms * factor], 1)
+    return terms[..., :rows].mT.bmm(terms[..., rows:])
 
 
 def _focus(rows: Tensor, previous: Tensor, keys: Tensor, controls: Tensor) -> Tensor:
