@@ -10,8 +10,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 bench: $(VENV)/.core
 	@$(BIN)/kshotbench run $(ARGS)
 
+# Every format and figure, unless ARGS asks for one format or file.
 leaderboard: $(VENV)/.core
-	@$(BIN)/kshotbench report $(ARGS)
+	@$(BIN)/kshotbench report $(if $(filter --format% --out%,$(ARGS)),,--format all) $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
@@ -41,5 +42,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	@$(INSTALL) --editable ".[dev,dask,hub]" >&2
+	@$(INSTALL) --editable ".[dev,dask,hub,tune]" >&2
 	@touch $@

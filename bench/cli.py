@@ -1,13 +1,17 @@
 """The command line. Each command imports what it needs, so that --help is quick."""
 
 import io
+import os
+import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from kshotbench.errors import InputError, unknown
+from kshotbench.errors import InputError, RunFailed
 
 app = typer.Typer(
     help="A benchmark harness for few-shot meta-learners.",
@@ -33,6 +37,12 @@ Changes = Annotated[Many, option("--set", "KEY=VALUE", "A setting. Values with c
 Device = Annotated[str | None, option("--device", "D", "cpu or cuda. Default: the best.")]
 Jobs = Annotated[int | None, option("--jobs", "N", "Cells at once. Default: one a core.")]
 Scheduler = Annotated[str | None, option("--scheduler", "ADDRESS", "Run on a Dask cluster.")]
+Folders = Annotated[
+    list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: results/local.")
+]
+Datasets = Annotated[Many, option("--dataset", "NAME", "A dataset. Repeat for more.")]
+Protocols = Annotated[Many, option("--protocol", "P", "A protocol. Repeat for more.")]
+PlainFormat = Annotated[str, option("--format", "F", "table (the default), md or csv.")]
 SuiteName = Annotated[str, typer.Argument(help="A built-in suite or a TOML file.")]
 
 
@@ -71,12 +81,9 @@ def run(
             for line in forecast(plan.cells, plan.out, plan.local_jobs):
                 print(line)
             return
-        try:
+        with _resumable():
             board = plan.execute()
-        except KeyboardInterrupt:
-            print("Interrupted. The same command carries on from here.", file=sys.stderr)
-            raise typer.Exit(130) from None
-    print(board.render("table"), end="")
+    print(board.show(_styled(), brief=True), end="")
     raise typer.Exit(1 if board.failures else 0)
 
 
@@ -88,25 +95,109 @@ def _pair(change: str) -> tuple[str, object]:
     return key.strip(), values if len(values) > 1 else values[0]
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted. The same command carries on from here.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _styled() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
 @app.command()
 def report(
-    folders: Annotated[
-        list[Path] | None, typer.Argument(metavar="[DIR]...", help="Default: results/local.")
+    folders: Folders = None,
+    form: Annotated[
+        str | None,
+        option("--format", "F", "table (the default), md, csv, json, latex, html or all."),
     ] = None,
-    form: Annotated[str, option("--format", "F", "table (the default), md or csv.")] = "table",
-    out: Annotated[Path | None, option("--out", "PATH", "Write to this file.")] = None,
+    out: Annotated[Path | None, option("--out", "PATH", "A file, or a folder for all.")] = None,
+    datasets: Datasets = None,
+    methods: Methods = None,
+    tasks: Tasks = None,
+    protocols: Protocols = None,
+    levels: Annotated[
+        list[float] | None, option("--reach", "90", "Give the time to reach this accuracy.")
+    ] = None,
+    plain: Annotated[bool, option("--no-figures", "", "Leave the figures out.")] = False,
 ) -> None:
-    """Print the leaderboard of all the records under some folders."""
-    from kshotbench.bench.report.api import Leaderboard
+    """Print the leaderboard of the records under some folders, or write it in any format."""
+    from kshotbench.bench.report import api
+    from kshotbench.bench.report.selection import RESULTS, Filters
     from kshotbench.console import messages
     from kshotbench.files import write_text
 
+    form = form or api.format_of(out)
+    api.check_format(form)
+    filters = Filters(datasets, methods, tasks, protocols)
     with messages():
-        text = Leaderboard.read(folders or []).render(form)
-    if out:
-        write_text(out, text)
-    else:
-        print(text, end="")
+        board = api.Leaderboard.read(folders or [], filters, levels or [])
+    if form in ("table", "all") and not (out and form == "table"):
+        print(board.show(_styled()), end="")
+    if form == "all":
+        board.publish(out := out or RESULTS / "leaderboard", not plain)
+        print(f"The page, the tables and the figures are in {out}", file=sys.stderr)
+    elif out:
+        write_text(out, board.render(form, not plain))
+    elif form != "table":
+        print(board.render(form, not plain), end="")
+
+
+@app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A method, or a row's name.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    folders: Folders = None,
+    datasets: Datasets = None,
+    tasks: Tasks = None,
+    protocols: Protocols = None,
+    form: PlainFormat = "table",
+) -> None:
+    """Give A's accuracy less B's on each task, with its interval and a verdict."""
+    from kshotbench.bench.report import formats
+    from kshotbench.bench.report.comparison import Comparison
+    from kshotbench.bench.report.selection import Filters
+    from kshotbench.console import messages
+
+    write = formats.plain(form)
+    with messages():
+        found = Comparison(first, second, folders or [], Filters(datasets, None, tasks, protocols))
+    print(write(found.frame, found.tables()), end="")
+
+
+@app.command()
+def tune(
+    suite: SuiteName = "quick",
+    trials: Annotated[int, option("--trials", "N", "For each method. Default: 20.")] = 20,
+    methods: Methods = None,
+    tasks: Tasks = None,
+    dataset: Dataset = None,
+    protocol: Protocol = None,
+    steps: Steps = None,
+    changes: Annotated[Many, option("--set", "KEY=VALUE", "A setting that is not tuned.")] = None,
+    plugins: Plugins = None,
+    device: Device = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    out: Annotated[Path | None, option("--out", "PATH", "A folder, or FILE.toml.")] = None,
+) -> None:
+    """Tune each method of a suite on validation classes, and write a suite for `run`."""
+    from kshotbench.bench.report import terminal
+    from kshotbench.bench.tuning.api import Tuning
+    from kshotbench.console import messages
+
+    options = {"methods": methods, "tasks": tasks, "protocol": protocol, "steps": steps}
+    given, files = {**options, **dict(map(_pair, changes or []))}, plugins or []
+    with messages(), _resumable():
+        tuning = Tuning.of(suite, trials, given, dataset, files, device, jobs, scheduler, out)
+        summary = tuning.execute()
+    print(terminal.render([summary]), tuning.file, sep="")
+    words = [str(tuning.file), *(word for file in files for word in ("--plugin", file))]
+    print(f"Next: kshotbench run {shlex.join(words)}", file=sys.stderr)
 
 
 @app.command()
@@ -120,19 +211,20 @@ def speed(
     plugins: Plugins = None,
     device: Device = None,
     seconds: Annotated[float, option("--seconds", "S", "For each figure. Default: 1.")] = 1,
-    form: Annotated[str, option("--format", "F", "table (the default), md or csv.")] = "table",
+    form: PlainFormat = "table",
 ) -> None:
     """Time methods on this machine, each beside an eager baseline of the same model."""
+    from kshotbench.bench.report import formats
     from kshotbench.bench.speed import api
     from kshotbench.console import messages
 
-    if form not in ("table", "md", "csv"):
-        raise unknown("format", form, ["table", "md", "csv"])
+    write = formats.plain(form)
     options = {"methods": methods, "tasks": tasks, "protocol": protocol}
     given = {**options, **dict(map(_pair, changes or []))}
     with messages():
         timed = api.time_all(api.plan(suite, given, dataset, plugins or [], device), seconds)
-    print(api.render(timed.frame, form), end="")
+    if len(timed.frame):
+        print(write(timed.frame, api.tables(timed.frame)), end="")
     raise typer.Exit(1 if timed.failures else 0)
 
 
@@ -187,7 +279,7 @@ def data(
 ) -> None:
     """Show a dataset's classes, splits and possible tasks, and save a contact sheet."""
     from kshotbench.bench import inspection, suite
-    from kshotbench.bench.report.api import RESULTS
+    from kshotbench.bench.report.selection import RESULTS
     from kshotbench.console import messages
     from kshotbench.datasets import catalog
 
@@ -221,9 +313,9 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app()
-    except InputError as error:
+    except (InputError, RunFailed) as error:
         print(error, file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         where = error.filename or "a file"
         print(

@@ -1,10 +1,13 @@
 """From a suite to its cells, all checked before any of them runs."""
 
+import json
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import torch
 
@@ -15,11 +18,12 @@ from kshotbench.bench.hardware import choose_compute
 from kshotbench.bench.records import Cell, Dataset, Test, Validation
 from kshotbench.bench.suite import Suite, validate
 from kshotbench.bench.tasks import Shape
-from kshotbench.datasets.bank import Bank
-from kshotbench.errors import InputError
+from kshotbench.datasets.bank import Bank, Options
+from kshotbench.datasets.catalog import DATASETS
+from kshotbench.errors import InputError, unknown
 from kshotbench.files import digest
 from kshotbench.methods.base import LETTERS, Settings, Training
-from kshotbench.methods.discovery import entries, lookup
+from kshotbench.methods.discovery import entries, lookup, plugin_files
 from kshotbench.methods.registry import Entry
 
 
@@ -33,6 +37,7 @@ class Planned:
     source_code: str
     """The fingerprint of the method's class."""
     checkpoint_seconds: float
+    inputs: list[tuple[str, str]]
 
     @property
     def cell(self) -> Cell:
@@ -62,13 +67,15 @@ def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
             suite.settings, [*everyone, *(e for e in entries().values() if e.name in listed)]
         )
     settings.check(flags, everyone)
+    for name in sorted(suite.trials.keys() - {*entries(), *listed, *suite.settings}):
+        raise unknown("method under trials:", name, entries())
 
 
 def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) -> list[Planned]:
     compute = choose_compute(device, suite)
     code: Callable[[type], str] = cache(fingerprint)
     cells: dict[str, Planned] = {}
-    for method, shape, values in _combinations(suite, flags):
+    for method, shape, values in combinations(suite, flags):
         defaults = method.defaults(task_of(bank, suite.protocol, shape))
         config = validate(method.cls.Config, {**defaults, **values}, method.name)
         _check_fits(bank, shape, config)
@@ -91,6 +98,7 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
                 ),
                 compute=compute,
                 code=digest(code(method.cls), inputs),
+                trials=suite.trials.get(method.name, 0),
             )
             experiment = Experiment(cell, method.cls, bank, device)
             source = experiment.source()
@@ -100,12 +108,19 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
             changed = [key for key in resolved if resolved[key] != usual[key]]
             cells.setdefault(
                 cell.key,
-                Planned(experiment, changed, weights, code(method.cls), suite.checkpoint_seconds),
+                Planned(
+                    experiment,
+                    changed,
+                    weights,
+                    code(method.cls),
+                    suite.checkpoint_seconds,
+                    _inputs(suite, bank, method.cls),
+                ),
             )
     return list(cells.values())
 
 
-def _combinations(
+def combinations(
     suite: Suite, flags: settings.Layer
 ) -> Iterator[tuple[Entry, Shape, Mapping[str, object]]]:
     budget = suite.model_dump(include={"steps", "quarter_turns"}, exclude_none=True)
@@ -113,6 +128,22 @@ def _combinations(
         for shape, method in product(_shapes(tasks, suite.protocol), map(lookup, names)):
             for values in settings.expand([budget, suite.settings, own, flags], method, shape):
                 yield method, shape, values
+
+
+def _inputs(suite: Suite, bank: Bank, cls: type) -> list[tuple[str, str]]:
+    def name(given: str) -> str:
+        own = Path(os.path.abspath(given)).name  # noqa: PTH100
+        return given if given in DATASETS else f"./{own}" if own in DATASETS else own
+
+    data = {"dataset": suite.dataset or bank.name, "test-dataset": suite.test_dataset}
+    options = suite.model_dump(
+        include={field.name for field in fields(Options)}, exclude_defaults=True
+    )
+    return [
+        *(("plugin", path.name) for path in plugin_files([cls]).values()),
+        *((option, name(given)) for option, given in data.items() if given),
+        *(("set", f"{key}={json.dumps(value)}") for key, value in options.items()),
+    ]
 
 
 def _shapes(tasks: list[str], protocol: str) -> list[Shape]:
@@ -127,7 +158,9 @@ def _test(suite: Suite, bank: Bank, shape: Shape) -> Test:
 
 def _weights_name(source: Experiment, code: str) -> str:
     cell = source.cell
-    unused = {"method", "settings", "code"} | (set() if cell.validation.test_curve else {"test"})
+    unused = {"method", "settings", "code", "trials"} | (
+        set() if cell.validation.test_curve else {"test"}
+    )
     key = digest(cell.model_dump(exclude=unused), source.config.model_dump(mode="json"), code)
     return f"{key}.safetensors"
 

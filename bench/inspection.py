@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from kshotbench.bench.report.figures import drawing
+from kshotbench.bench.report.drawing import drawing, to_png
 from kshotbench.datasets.bank import SPLIT_NAMES, SPLITS, Bank, Bytes
 from kshotbench.datasets.keys import stream
 from kshotbench.datasets.sampler import Sampler
@@ -46,7 +46,7 @@ def describe(bank: Bank) -> Iterator[str]:
 def contact_sheet(bank: Bank, path: Path) -> None:
     """Some classes of each split, and an episode, as a method sees them."""
     images, starts = bank.pixels.read(), np.cumsum([0, *bank.pixels.counts])
-    with drawing(path, 12, 9.5) as figure:
+    with drawing(to_png(path), 12, 9.5) as figure:
         figure.suptitle(bank.name + " (SYNTHETIC data)" * bank.synthetic)
         panels = figure.subplots(2, 2).ravel()
         for panel, split in zip(panels, SPLITS, strict=False):

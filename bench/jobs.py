@@ -22,17 +22,21 @@ from kshotbench.bench.records import History, Origin, Record, Trace
 from kshotbench.bench.timing import measure
 from kshotbench.bench.workers import Report
 from kshotbench.methods.base import Method
+from kshotbench.methods.search import space
 from kshotbench.methods.traces import recording
 
 
 def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     experiment = planned.experiment
-    model, history, origin, before = _trained(planned, out, report)
+    model, history, origin, before = trained(planned, out, report)
     scores = experiment.test(model)
     refuse_leak(scores, experiment.task)
+    tunable = space(experiment.cls.Config) if planned.cell.trials else {}
     return Record(
         cell=planned.cell,
         changed=planned.changed,
+        tuned=[key for key in planned.changed if key in tunable],
+        inputs=planned.inputs,
         origin=origin,
         outside_data=model.outside_data,
         transductive=model.transductive or planned.cell.protocol == "sequential",
@@ -81,7 +85,7 @@ def _traces(experiment: Experiment, model: Method) -> list[Trace]:
     return [Trace(title=title, **asdict(own)) for title, own in series.items()]
 
 
-def _trained(
+def trained(
     planned: Planned, out: Path, report: Report
 ) -> tuple[Method, History, Origin, list[torch.Tensor]]:
     """The model with its settings chosen, and a snapshot of it from before any evaluation."""

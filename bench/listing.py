@@ -1,5 +1,6 @@
 """`list`: all that can be named in a suite or on the command line."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +9,7 @@ from kshotbench.bench.suite import built_in
 from kshotbench.datasets.catalog import DATASETS
 from kshotbench.methods.base import Task, Training
 from kshotbench.methods.discovery import entries
+from kshotbench.methods.search import space
 
 EXAMPLE = Task(ways=5, shots=1, image_shape=(1, 28, 28))
 
@@ -16,6 +18,7 @@ def listing() -> Iterator[str]:
     common = Training().model_dump()
     yield "Settings of every trained method"
     yield _line("", _pairs(common, {}))
+    yield _line("", f"`tune` varies {', '.join(space(Training))}, and the settings marked ~.")
     yield "\nMethods, with their own settings at 5w1s. A variant shows what it changes."
     resolved: dict[str, dict[str, object]] = {}
     for name, entry in entries().items():
@@ -25,6 +28,8 @@ def listing() -> Iterator[str]:
         )
         parent = name.partition(":")[0]
         text = _pairs(values, resolved.get(parent, common) if parent != name else common)
+        for key in space(entry.cls.Config).keys() - common.keys():
+            text = re.sub(rf"\b{key}=", f"~{key}=", text)
         if parent == name and entry.cls.has("step"):
             text = f"(all protocols) {text}"
         yield _line(name, f"{text} {entry.cls.unavailable()}")

@@ -66,6 +66,8 @@ class Cell(Stored):
     validation: Validation
     compute: Compute
     code: str
+    trials: int = 0
+    """That went into tuning its settings."""
 
     @property
     def pool(self) -> str:
@@ -161,6 +163,10 @@ class Record(Stored):
     cell: Cell
     changed: list[str]
     """The settings that differ from the method's defaults."""
+    tuned: list[str] = []
+    """Those of them that tuning may have chosen."""
+    inputs: list[tuple[str, str]] = []
+    """The options of `run` that give it its data and its plugin. Files have only their names."""
     origin: Origin
     transductive: bool
     outside_data: bool

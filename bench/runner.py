@@ -15,7 +15,8 @@ from kshotbench.bench import suite as suites
 from kshotbench.bench.execution import Execution
 from kshotbench.bench.executors import Crew, Executor, Local
 from kshotbench.bench.hardware import choose_device, environments, usual_jobs
-from kshotbench.bench.report.api import RESULTS, Leaderboard
+from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.report.selection import RESULTS
 from kshotbench.bench.setup import Setup
 from kshotbench.console import messages
 from kshotbench.datasets import catalog
@@ -74,7 +75,8 @@ class Run:
     jobs: int | None
     out: Path
     scheduler: str | None
-    timeout: float | None
+    suite: suites.Suite
+    flags: settings.Layer
 
     @property
     def local_jobs(self) -> int:
@@ -84,13 +86,14 @@ class Run:
         setup, experiment = Setup.of(self.cells), self.cells[0].experiment
         if not self.scheduler:
             crew = Crew(pickle.dumps(setup), environments(experiment.device))
-            return Local(crew, self.local_jobs, self.out.resolve(), self.timeout)
+            return Local(crew, self.local_jobs, self.out.resolve(), self.suite.timeout)
         from kshotbench.bench.cluster import Cluster, Supplies
 
         supplies = Supplies(experiment.bank.pixels, setup, setup.files(self.cells))
-        return Cluster(self.scheduler, supplies, self.jobs, self.out, self.timeout)
+        return Cluster(self.scheduler, supplies, self.jobs, self.out, self.suite.timeout)
 
-    def execute(self) -> Leaderboard:
+    def claim(self) -> None:
+        """Make the results folder, or refuse it."""
         try:
             self.out.mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=self.out).close()
@@ -99,9 +102,12 @@ class Run:
                 f"Cannot write to {self.out}: {error.strerror}. Choose another folder with --out."
             ) from None
         sweep(self.out)
+
+    def execute(self) -> Leaderboard:
+        self.claim()
         execution = Execution(self.cells, self.out)
         execution.run(self.connect)
-        board = Leaderboard(list(execution.results.values()), execution.failed)
+        board = Leaderboard.of(list(execution.results.values()), execution.failed)
         board.write(self.out)
         log.info("The leaderboard and the records are in %s", self.out)
         return board
@@ -132,26 +138,30 @@ def prepare(
     if scheduler and not find_spec("distributed"):
         raise InputError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
     target = choose_device(device, remote=bool(scheduler))
-    cells = grid.plan(suite, flags, _bank(suite, dataset), target)
+    bank, source = _bank(suite, dataset)
+    suite = suite.model_copy(update={"dataset": source})
+    cells = grid.plan(suite, flags, bank, target)
     folder = Path(out).expanduser() if out else RESULTS / Path(str(name)).stem
-    return Run(cells, jobs, folder, scheduler, suite.timeout)
+    return Run(cells, jobs, folder, scheduler, suite, flags)
 
 
-def _bank(suite: suites.Suite, dataset: object) -> Bank:
+def _bank(suite: suites.Suite, dataset: object) -> tuple[Bank, str | None]:
+    """The data, and the name or path that it was loaded by, if it has one."""
     options = suite.options()
-    bank = _training_bank(suite.dataset if dataset is None else dataset, options)
-    return catalog.tested_on(bank, suite.test_dataset, options) if suite.test_dataset else bank
+    bank, source = _training_bank(suite.dataset if dataset is None else dataset, options)
+    if suite.test_dataset:
+        bank = catalog.tested_on(bank, suite.test_dataset, options)
+    return bank, source
 
 
-def _training_bank(dataset: object, options: Options) -> Bank:
+def _training_bank(dataset: object, options: Options) -> tuple[Bank, str | None]:
     if isinstance(dataset, str | Path):
-        return catalog.load(str(dataset), options)
-    if isinstance(dataset, Bank):
-        return catalog.resized(dataset, options)
+        return catalog.load(str(dataset), options), str(dataset)
     if dataset is not None:
-        return catalog.resized(from_pairs(dataset, size=options.image_size), options)
+        own = dataset if isinstance(dataset, Bank) else from_pairs(dataset, size=options.image_size)
+        return catalog.resized(own, options), None
     try:
-        return catalog.load("omniglot", options)
+        return _training_bank("omniglot", options)
     except DataUnavailable as error:
         log.warning("%s Running on the synthetic dataset `glyphs` instead of Omniglot.", error)
-        return catalog.load("glyphs", options)
+        return _training_bank("glyphs", options)

@@ -70,6 +70,8 @@ class Suite(Grid):
     graphs: bool = False
     timeout: PositiveFloat | None = None
     checkpoint_seconds: NonNegativeFloat = 30
+    trials: dict[str, NonNegativeInt] = {}
+    """How many trials each method had, as `tune` writes it."""
     also: list[Grid] = []
     """Further grids, whose settings lie on top of the suite's."""
 

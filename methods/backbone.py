@@ -1,6 +1,6 @@
 """An encoder pretrained to tell all the training classes apart."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from kshotbench.methods.base import Method, Task, Training
 from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.ops import class_means, cosine, unit
 from kshotbench.methods.per_image import per_image
+from kshotbench.methods.search import Between
 
 RAVI = {"encoder": "conv4", "last_relu": True, "pretraining": "linear", "lr": 3e-3, "batch": 128}
 """What both baselines of Ravi and Larochelle 2017 pretrain."""
@@ -21,7 +22,7 @@ class Backbone(Method):
         batch: PositiveInt = 256
         pretraining: Literal["cosine", "linear"] = "cosine"
         """The classifier that is used in pretraining, and thrown away after it."""
-        scale: PositiveFloat = 20
+        scale: Annotated[PositiveFloat, Between(5, 40, log=True)] = 20
         """What the cosine classifier multiplies by."""
         lr: PositiveFloat = 1e-2
 

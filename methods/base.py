@@ -8,6 +8,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from kshotbench.methods.search import Among, Between
+
 Protocol = Literal["episodic", "sequential", "online"]
 Count = Annotated[int, Field(ge=0)]
 EncoderName = Literal["small", "conv4", "pixels"]
@@ -54,14 +56,14 @@ class Training(Settings):
     """Episodes in one step, or images for a method with `classify`."""
     train_queries: PositiveInt = 3
     """Queries of each class in a training episode."""
-    lr: PositiveFloat = 3e-3
+    lr: Annotated[PositiveFloat, Between(3e-4, 3e-2, log=True)] = 3e-3
     schedule: Literal["decay", "constant"] = "decay"
     beta2: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Adam's decay of squared gradients."""
-    weight_decay: NonNegativeFloat = 0
+    weight_decay: Annotated[NonNegativeFloat, Among(0.0, 0.01, 0.05, 0.2)] = 0
     clip: NonNegativeFloat = 0
     """The largest gradient norm. Zero means no limit."""
-    augment: NonNegativeFloat = 1
+    augment: Annotated[NonNegativeFloat, Between(0, 2)] = 1
     """The strength of the shifts and small turns of training images."""
     quarter_turns: bool = True
     """Whether to train on quarter turns as further classes, where the dataset has them."""

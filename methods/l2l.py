@@ -9,7 +9,7 @@ from contextlib import redirect_stderr
 from importlib import import_module
 from importlib.util import find_spec
 from io import StringIO
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -19,6 +19,7 @@ from torch.nn.functional import cross_entropy
 from kshotbench.methods.base import Method, Task, Training
 from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.registry import register
+from kshotbench.methods.search import Between
 
 
 def algorithms() -> Any:
@@ -32,7 +33,7 @@ class Learn2Learn(Method):
         batch: PositiveInt = 4
         train_queries: PositiveInt = 8
         updates: PositiveInt = 1
-        inner_lr: PositiveFloat = 0.1
+        inner_lr: Annotated[PositiveFloat, Between(0.02, 1, log=True)] = 0.1
 
     config: Config
     transductive = True

@@ -8,7 +8,7 @@ encoder f, a linear readout, and starting weights that let the LSTM bind labels 
 step (see `_start_with_slots`). No weight is tied or frozen afterwards.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -18,6 +18,7 @@ from kshotbench.methods.base import Task, Training
 from kshotbench.methods.ops import one_hot
 from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent
 from kshotbench.methods.registry import Values, register
+from kshotbench.methods.search import Between
 
 State = list[Hidden]
 
@@ -53,7 +54,7 @@ class LstmMann(Recurrent[State]):
 
         Slots need an LSTM and labels that come with their images. Else `labels` is used.
         """
-        slot_lr: PositiveFloat = 0.05
+        slot_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The learning rate of layers that start with slots on an encoder, as a share of `lr`."""
 
     config: Config

@@ -13,7 +13,7 @@ meta-sgd      alpha is learned, one for each weight (Li et al. 2017)
 transductive  batch norm as in the paper
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import PositiveFloat
@@ -24,6 +24,7 @@ from kshotbench.methods.inner import Update, Weights, sgd
 from kshotbench.methods.learned_start import LearnedStart
 from kshotbench.methods.patches import as_matrix
 from kshotbench.methods.registry import register
+from kshotbench.methods.search import Between
 
 
 @register(
@@ -38,7 +39,7 @@ from kshotbench.methods.registry import register
 class Maml(LearnedStart):
     class Config(LearnedStart.Config):
         lr: PositiveFloat = 5e-3
-        inner_lr: PositiveFloat = 0.4
+        inner_lr: Annotated[PositiveFloat, Between(0.02, 1, log=True)] = 0.4
         inner_rates: Literal["fixed", "learned"] = "fixed"
 
     config: Config

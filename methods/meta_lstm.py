@@ -16,7 +16,7 @@ differentiates through the g_t that is subtracted.
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -29,6 +29,7 @@ from kshotbench.methods.inner import Frozen, Norm, Update, Weights, sgd
 from kshotbench.methods.learned_start import LearnedStart
 from kshotbench.methods.ops import lstm_update, narrow
 from kshotbench.methods.registry import Values, register
+from kshotbench.methods.search import Between
 from kshotbench.methods.traces import note, tracing
 
 
@@ -117,7 +118,7 @@ class MetaLstm(LearnedStart):
         gates: Literal["learned", "fixed"] = "learned"
         """Fixed gates are plain SGD, with a step size of sigmoid(input_bias)."""
         forget_bias: float = 4.5
-        input_bias: float = -1
+        input_bias: Annotated[float, Between(-5, 1)] = -1
 
     config: Config
 

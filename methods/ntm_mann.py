@@ -24,6 +24,7 @@ from kshotbench.methods.memory import Lrua, Memory, Ntm
 from kshotbench.methods.ops import full_precision, widen
 from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent, update
 from kshotbench.methods.registry import Values, register
+from kshotbench.methods.search import Between
 from kshotbench.methods.tied import Tied, product
 from kshotbench.methods.traces import note, tracing
 
@@ -68,7 +69,7 @@ class NtmMann(Recurrent[State]):
         rows: PositiveInt = 128
         width: PositiveInt = 80
         heads: PositiveInt = 1
-        usage_decay: Annotated[float, Field(ge=0, le=1)] = 0.99
+        usage_decay: Annotated[float, Field(ge=0, le=1), Between(0.9, 1)] = 0.99
         wiring: Literal["bound", "paper"] = "bound"
         """Whether labels are bound to keys through direct paths, or the key is written as it is."""
 

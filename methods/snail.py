@@ -14,7 +14,7 @@ starts out comparing image features and reading labels, which spares the usual p
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -26,6 +26,7 @@ from kshotbench.methods.encoders import Encoder
 from kshotbench.methods.ops import full_precision, one_hot, tanh, unit, widen
 from kshotbench.methods.per_image import per_image
 from kshotbench.methods.registry import register
+from kshotbench.methods.search import Between
 
 
 class Dense(nn.Module):
@@ -73,7 +74,7 @@ class Snail(Method):
         values: PositiveInt = 32
         dense: PositiveInt = 16
         """Channels that each dense block adds."""
-        block_lr: PositiveFloat = 0.05
+        block_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The blocks' learning rate, as a share of `lr`."""
 
     config: Config

@@ -1,8 +1,10 @@
 import contextlib
 import io
 import os
+import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -26,6 +28,15 @@ KSHOTBENCH = Path(sys.executable).with_name("kshotbench")
 needs_learn2learn = pytest.mark.skipif(
     not find_spec("learn2learn") and not os.environ.get("CI"), reason="run `make learn2learn`"
 )
+
+
+AWKWARD = ["=SUM(A1)", "<script>", "a_b&c", "x|y", "</script><b>", "[a]*#%~^", "$x^$--'"]
+
+
+def needs(*programs):
+    """CI installs them, so there they must be found."""
+    missing = not all(map(shutil.which, programs)) and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"it needs {' and '.join(programs)}")
 
 
 @dataclass
@@ -107,3 +118,50 @@ def distance(found, expected):
     """Between two lists of tensors, as a share of the second's length."""
     first, second = (torch.cat([x.double().flatten() for x in own]) for own in (found, expected))
     return ((first - second).norm() / second.norm()).item()
+
+
+@cache
+def _stored():
+    return records.load(next((ROOT / "tests/bench/stored").glob("records/*"))).model_dump()
+
+
+def record(correct=(4, 5, 3), changed=(), asked=5, own=None, **cell):
+    """The stored record, with other scores, another cell, and other fields of its `own`."""
+    values, old = _stored(), _stored()["cell"]
+    cell = old | {k: old[k] | v if isinstance(v, dict) else v for k, v in cell.items()}
+    cell["test"] = cell["test"] | {"episodes": len(correct)}
+    scores = values["scores"] | {"correct": list(map(int, correct)), "asked": asked}
+    origin = values["origin"] | {"settings": cell["settings"]}
+    changes = {"cell": cell, "scores": scores, "changed": changed, "origin": origin}
+    return records.Record.model_validate(values | changes | (own or {}))
+
+
+def simulated(method, accuracy, task=(5, 1), seeds=3, spread=0.3, episodes=200, **rest):
+    """Records of a method of known accuracy. Each task has its own hard and easy episodes."""
+    random = np.random.default_rng([*method.encode(), *task])
+    hard = np.random.default_rng(task).normal(0, 4, episodes)
+    shape, asked = dict(zip(("ways", "shots"), task, strict=True)), 15 * task[0]
+    for seed in range(seeds):
+        chances = (accuracy + hard + random.normal(0, spread)).clip(0, 100) / 100
+        yield record(
+            random.binomial(asked, chances),
+            asked=asked,
+            method=method,
+            task=shape,
+            seed=seed,
+            **rest,
+        )
+
+
+def store_all(found, folder="results/local"):
+    for own in found:
+        path = records.path_of(own.cell, Path(folder))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(own.model_dump_json())
+
+
+def many_records(folder, count, seeds=5):
+    """Of 1,000 episodes each, over 20 tasks."""
+    for index in range(count // seeds):
+        method, task = f"method-{index // 20}", (2 + index % 10, 1 + index % 20 // 10)
+        store_all(simulated(method, 60 + index // 20 % 35, task, seeds, episodes=1000), folder)

@@ -1,60 +1,110 @@
 """`report`: from records to a leaderboard."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
 from kshotbench.bench.failures import Failure
-from kshotbench.bench.failures import load_all as load_failures
-from kshotbench.bench.records import Record, load_all
-from kshotbench.bench.report import formats
-from kshotbench.bench.report.entries import gather
+from kshotbench.bench.records import Record
+from kshotbench.bench.report import formats, latex, page, selection, terminal
+from kshotbench.bench.report.board import LEVELS, Board
 from kshotbench.bench.report.frame import tidy
-from kshotbench.bench.report.layout import Table
+from kshotbench.bench.report.labels import gather
+from kshotbench.bench.report.selection import Filters, Names
 from kshotbench.bench.report.tables import tables
 from kshotbench.errors import InputError, unknown
-from kshotbench.files import digest, write_text
+from kshotbench.files import digest, replacing, write_text
 
-RESULTS = Path("results/local")
+SUFFIXES = {
+    "table": "txt",
+    "md": "md",
+    "csv": "csv",
+    "json": "json",
+    "latex": "tex",
+    "html": "html",
+}
+EVERYTHING = Filters()
 
 
-def report(*folders: str | Path) -> pd.DataFrame:
-    """The tidy table of all the records under `folders`, by default `results/local`."""
-    return Leaderboard.read([Path(folder) for folder in folders]).frame
+def report(
+    *folders: str | Path,
+    datasets: Names = None,
+    methods: Names = None,
+    tasks: Names = None,
+    protocols: Names = None,
+    out: str | Path | None = None,
+) -> pd.DataFrame:
+    """The tidy table of the records under `folders`, by default `results/local`.
+
+    If `out` is given, every format and figure is written into that folder.
+    """
+    board = Leaderboard.read(folders, Filters(datasets, methods, tasks, protocols))
+    if out:
+        board.publish(Path(out).expanduser())
+    return board.frame
 
 
-class Leaderboard:
-    def __init__(self, records: Sequence[Record], failures: Sequence[Failure] = ()) -> None:
-        self.entries = gather(records)
-        self.frame = tidy(self.entries, failures)
-        self.failures = failures
+def format_of(out: Path | None) -> str:
+    """The format that a path asks for."""
+    forms = {f".{suffix}": form for form, suffix in SUFFIXES.items()}
+    return "table" if not out else "all" if out.is_dir() else forms.get(out.suffix.lower(), "table")
+
+
+def check_format(form: str) -> None:
+    if form not in (*SUFFIXES, "all"):
+        raise unknown("format", form, [*SUFFIXES, "all"])
+
+
+class Leaderboard(Board):
+    @classmethod
+    def of(cls, records: Sequence[Record], failures: Sequence[Failure] = ()) -> Self:
+        return cls(gather(records), failures, LEVELS)
 
     @classmethod
-    def read(cls, folders: Sequence[Path]) -> Self:
-        folders = folders or [RESULTS]
-        records = load_all(folders)
-        failures = load_failures(folders, records)
-        if not records and not failures:
-            where = ", ".join(map(str, folders))
-            raise InputError(f"There are no records in {where}. Run `kshotbench run` to make some.")
-        return cls(records, failures)
+    def read(
+        cls,
+        folders: Sequence[str | Path],
+        filters: Filters = EVERYTHING,
+        levels: Sequence[float] = (),
+    ) -> Self:
+        if not all(0 < level <= 100 for level in levels):
+            raise InputError(
+                "An accuracy to reach is in percent. Give more than 0 and at most 100."
+            )
+        return cls(*selection.read(folders, filters), levels or LEVELS)
 
-    def render(self, form: str) -> str:
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return tidy(self)
+
+    def show(self, styled: bool, brief: bool = False) -> str:
+        return terminal.render(tables(self, brief), styled)
+
+    def render(self, form: str, figures: bool = True) -> str:
+        check_format(form)
         if form == "csv":
             return formats.csv(self.frame)
-        writers = {"table": formats.terminal, "md": formats.markdown}
-        if form not in writers:
-            raise unknown("format", form, [*writers, "csv"])
-        every = list(tables(self.frame))
-        if self.failures:
-            rows = [
-                [f.cell.method, str(f.cell.task), str(f.cell.seed), f.cause] for f in self.failures
-            ]
-            notes = [f"Traceback: {failure.traceback}" for failure in self.failures]
-            every.append(Table("Failed cells", ["method", "task", "seed", "cause"], rows, 4, notes))
-        return writers[form](every)
+        if form == "json":
+            return formats.as_json(self)
+        if form == "html":
+            return page.render(self, tables(self), self._pictures(["png"]) if figures else [])
+        return {"md": formats.markdown, "latex": latex.render}.get(form, terminal.render)(
+            tables(self)
+        )
+
+    def publish(self, out: Path, figures: bool = True) -> None:
+        """Every format but the terminal's, and the figures."""
+        for form in ("md", "csv", "json", "latex"):
+            write_text(out / f"leaderboard.{SUFFIXES[form]}", self.render(form))
+        pictures = self._pictures(["png", "pdf"]) if figures else []
+        write_text(out / "leaderboard.html", page.render(self, tables(self), pictures))
+        for picture in pictures:
+            for form, content in picture.files.items():
+                with replacing(out / "figures" / f"{picture.name}.{form}") as file:
+                    file.write(content)
 
     def write(self, out: Path) -> None:
         """The tables and figures of one run."""
@@ -64,21 +114,13 @@ class Leaderboard:
         content = digest(self.render("csv"), [r.cell.key for e in self.entries for r in e.records])
         current = drawn.exists() and drawn.read_text() == content
         if not (current and (out / "leaderboard.png").exists()):
+            from kshotbench.bench.report import gallery  # Seaborn is slow to import.
+
             drawn.unlink(missing_ok=True)
-            self._draw(out)
+            gallery.of_a_run(self, out)
             write_text(drawn, content)
 
-    def _draw(self, out: Path) -> None:
-        from kshotbench.bench.report import curves, figures  # Seaborn is slow to import.
+    def _pictures(self, forms: Sequence[str]) -> list[page.Picture]:
+        from kshotbench.bench.report import gallery
 
-        for name in ("leaderboard.png", "curves.png"):
-            (out / name).unlink(missing_ok=True)
-        if self.entries:
-            figures.leaderboard(self.frame, out / "leaderboard.png")
-        if any(entry.first.history.curve for entry in self.entries):
-            draw = curves.instances if "instance" in self.frame else curves.learning
-            draw(self.entries, out / "curves.png")
-        for entry in self.entries:
-            path = out / "traces" / f"{entry.cell.stem}.png"
-            if entry.first.traces and not path.exists():
-                curves.traces(entry.first, path)
+        return list(gallery.of_a_report(self, forms))

@@ -3,45 +3,50 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
 
-from kshotbench.bench.records import Record
+from kshotbench.bench.report.accuracy import INSTANCES
+from kshotbench.bench.report.drawing import (
+    COLOURS,
+    MOST_METHODS,
+    MOST_PANELS,
+    Save,
+    Style,
+    drawing,
+    lines,
+    styles,
+)
 from kshotbench.bench.report.entries import Entry, group
-from kshotbench.bench.report.figures import MOST_BARS, MOST_PANELS, colours, drawing
-from kshotbench.bench.report.tables import INSTANCES, caption
 
 ACROSS = 3
 DRAWN = (1, 2, 5, 10)
 
 
 @contextmanager
-def _panels(path: Path, count: int, first: Record) -> Iterator[list[Axes]]:
+def _panels(save: Save, count: int, first: Entry) -> Iterator[list[Axes]]:
     count = min(count, MOST_PANELS)
     across = 2 if count == 4 else min(count, ACROSS)
     down = math.ceil(count / across)
-    with drawing(path, 1 + 4.4 * across, 0.4 + 3.3 * down) as figure:
-        cell = first.cell
-        figure.suptitle(caption(cell.dataset.name, cell.protocol, cell.dataset.synthetic))
+    with drawing(save, 1 + 4.4 * across, 0.4 + 3.3 * down) as figure:
+        figure.suptitle(first.table)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
 def _lines(
     panel: Axes, rows: list[tuple[str, int, float | None]], known: Sequence[str], **labels: str
 ) -> None:
-    """A line for each name through its (x, y), with a band over the range of the seeds."""
     data = pd.DataFrame(rows, columns=["name", "x", "y"])
-    palette = colours(known if data["name"].isin(known).all() else data["name"])
-    sns.lineplot(
-        data, x="x", y="y", hue="name", palette=palette, errorbar=("pi", 100), marker=".", ax=panel
-    )
-    panel.set(xlim=(0, None), **labels)
-    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    looks = styles(known)
+    if not data["name"].isin(known).all():  # The values of a setting, or instances.
+        pairs = zip(data["name"].unique(), cycle(COLOURS.values()))
+        looks = {name: Style(colour, "o", "") for name, colour in pairs}
+    lines(panel, data, looks, legend=True)
+    panel.set(**labels)
     panel.legend(fontsize="small")
 
 
@@ -76,7 +81,7 @@ def _arrange(entries: Sequence[Entry]) -> Lines:
     return tasks | sweeps
 
 
-def learning(entries: Sequence[Entry], path: Path) -> None:
+def learning(entries: Sequence[Entry], save: Save) -> None:
     """Held-out accuracy over training steps."""
     labels = [entry.label for entry in entries]
     entries = [entry for entry in entries if entry.first.history.curve]
@@ -84,11 +89,11 @@ def learning(entries: Sequence[Entry], path: Path) -> None:
     split = (
         "test" if all(e.first.history.curve[0].test is not None for e in entries) else "validation"
     )
-    with _panels(path, len(panels), entries[0].first) as axes:
-        for panel, (title, lines) in zip(axes, panels.items(), strict=False):
+    with _panels(save, len(panels), entries[0]) as axes:
+        for panel, (title, named) in zip(axes, panels.items(), strict=False):
             rows = [
                 (name, point.step, getattr(point, split))
-                for name, entry in lines[:MOST_BARS]
+                for name, entry in named[:MOST_METHODS]
                 for record in entry.records
                 for point in record.history.curve
             ]
@@ -97,10 +102,10 @@ def learning(entries: Sequence[Entry], path: Path) -> None:
             )
 
 
-def instances(entries: Sequence[Entry], path: Path) -> None:
+def instances(entries: Sequence[Entry], save: Save) -> None:
     """Online accuracy over training, by the how-manyth time that a class has appeared."""
     entries = [entry for entry in entries if entry.first.history.curve]
-    with _panels(path, len(entries), entries[0].first) as axes:
+    with _panels(save, len(entries), entries[0]) as axes:
         for panel, entry in zip(axes, entries, strict=False):
             batch = int(str(entry.cell.settings["batch"]))
             rows = [
@@ -114,8 +119,9 @@ def instances(entries: Sequence[Entry], path: Path) -> None:
             panel.set(ylim=(-2, 102))
 
 
-def traces(record: Record, path: Path) -> None:
-    with _panels(path, len(record.traces), record) as axes:
+def traces(entry: Entry, save: Save) -> None:
+    record = entry.first
+    with _panels(save, len(record.traces), entry) as axes:
         for panel, trace in zip(axes, record.traces, strict=True):
             values = pd.DataFrame(np.array(trace.columns).T, index=trace.row_names or None)
             values.columns = pd.RangeIndex(1, len(trace.columns) + 1)

@@ -1,24 +1,38 @@
-"""Which records belong together. Only those that differ in nothing but the seed are pooled."""
+"""An entry: one method's result on one task, over its seeds."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
-from typing import TypeVar
+from statistics import fmean, median_high
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kshotbench.bench.records import Cell, Record
+from kshotbench.bench.report.statistics import Sample
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-IN_COLUMNS = {"encoder", "filters", "model", "steps"}
-"""Settings that tables show anyway, so that a label needs them only to tell two rows apart."""
+ABOVE_CHANCE = 3
+"""A seed has left chance if it is above it by this many points, and as many standard errors."""
+PROBE = "5w1s"
+"""The task on which a pretraining is validated, and so the only one that its curve speaks of."""
 
 
-@dataclass(frozen=True)
+class Cost(NamedTuple):
+    hardware: str
+    train_episodes_per_s: float | None
+    eval_episodes_per_s: float | None
+    train_seconds: float | None
+
+
+@dataclass(frozen=True, eq=False)
 class Entry:
-    """One method's result on one task, over its seeds."""
-
     dataset: str
     label: str
     records: list[Record]
@@ -29,14 +43,108 @@ class Entry:
 
     @property
     def cell(self) -> Cell:
-        return self.first.cell
+        return self.records[0].cell
+
+    @cached_property
+    def task(self) -> str:
+        return str(self.cell.task)
+
+    @cached_property
+    def table(self) -> str:
+        """The dataset and the protocol."""
+        synthetic = " (SYNTHETIC data)" * self.cell.dataset.synthetic
+        return f"{self.dataset}{synthetic}, {self.cell.protocol}"
 
     @property
+    def exam(self) -> str:
+        """Equal for entries that met the same episodes."""
+        return f"{self.first.scores.fingerprint} {len(self.first.scores.correct)}"
+
+    @cached_property
     def encoder(self) -> str:
         settings = self.cell.settings
         model = PurePath(str(settings.get("model", "pixels"))).name
         name, filters = str(settings.get("encoder", model)), settings.get("filters")
         return f"{name}-{filters}" if filters and name != "pixels" else name
+
+    @property
+    def train_episodes(self) -> int | None:
+        return None if self.first.history.pretrained else self.first.history.episodes
+
+    @cached_property
+    def faults(self) -> str:
+        return " ".join(sorted({fault for record in self.records for fault in record.audit}))
+
+    @cached_property
+    def correct(self) -> NDArray[np.int32]:
+        return np.array([record.scores.correct for record in self.records], np.int32)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(self.correct, self.first.scores.asked)
+
+    @cached_property
+    def instances(self) -> dict[int, Sample]:
+        """Online: the scores at each instance that occurred."""
+        if not self.first.scores.asked_by_instance:
+            return {}
+        correct = np.array([record.scores.correct_by_instance for record in self.records])
+        asked = np.array([record.scores.asked_by_instance for record in self.records])
+        occurred = np.flatnonzero(asked.sum((0, 1))).tolist()
+        return {at + 1: Sample.of(correct[..., at], asked[..., at]) for at in occurred}
+
+    @cached_property
+    def percentile5(self) -> float:
+        """The accuracy that the worst twentieth of all the seeds' episodes do not exceed."""
+        reached = np.bincount(self.correct.ravel()).cumsum()
+        return 100 * int(reached.searchsorted(reached[-1] / 20)) / self.first.scores.asked
+
+    @cached_property
+    def at_chance(self) -> list[int]:
+        """The seeds that never left chance."""
+        accuracy = self.correct * (100 / self.first.scores.asked)
+        error = accuracy.std(1) / math.sqrt(accuracy.shape[1] - 1)
+        stuck = accuracy.mean(1) - 100 / self.cell.task.ways < ABOVE_CHANCE * np.maximum(error, 1)
+        return [record.cell.seed for record, own in zip(self.records, stuck, strict=True) if own]
+
+    @cached_property
+    def cost(self) -> Cost:
+        """On the first hardware that it was timed on. Seeds that ran on other do not count."""
+        speeds = [record.speed for record in self.records if record.speed]
+        hardware = speeds[0].hardware if speeds else self.first.provenance["hardware"]
+        speeds = [speed for speed in speeds if speed.hardware == hardware]
+        return Cost(
+            hardware,
+            _mean([speed.train_episodes_per_s for speed in speeds]),
+            _mean([speed.eval_episodes_per_s for speed in speeds]),
+            _mean(
+                [r.history.seconds for r in self.records if r.provenance["hardware"] == hardware]
+            ),
+        )
+
+    @cached_property
+    def curves(self) -> list[Record]:
+        """The seeds that have a learning curve for this task."""
+        own = not self.first.history.pretrained or self.task == PROBE
+        return [record for record in self.records if own and record.history.curve]
+
+    @cached_property
+    def timed_curves(self) -> list[Record]:
+        return [r for r in self.curves if r.provenance["hardware"] == self.cost.hardware]
+
+    def seconds_to(self, accuracy: float) -> float | None:
+        """Of training, until most seeds have had a validation this good. None if they never do."""
+        firsts = [
+            next((p.seconds for p in record.history.curve if p.validation >= accuracy), math.inf)
+            for record in self.timed_curves
+        ]
+        seconds = median_high(firsts or [math.inf])
+        return seconds if seconds < math.inf else None
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -44,53 +152,3 @@ def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[I
     for item in items:
         groups[key(item)].append(item)
     return groups
-
-
-def gather(records: Sequence[Record]) -> list[Entry]:
-    """The entries, in an order that does not depend on that of the records."""
-    versions = Counter(dataset.name for dataset in {record.cell.dataset for record in records})
-
-    def place(record: Record) -> tuple[str, str, bool, int, int, int, str]:
-        cell, task = record.cell, record.cell.task
-        name = cell.dataset.name
-        dataset = name if versions[name] == 1 else f"{name} ({cell.dataset.digest[:6]})"
-        return dataset, cell.protocol, task.strings, task.ways, task.shots, task.length, cell.method
-
-    entries = []
-    ordered = sorted(records, key=lambda record: record.cell.seed)
-    for (dataset, *_), namesakes in sorted(group(ordered, place).items()):
-        pools = group(namesakes, lambda record: record.cell.pool)
-        labels = _labels([pool[0] for pool in pools.values()])
-        labelled = sorted(zip(labels, pools.values(), strict=True), key=lambda pair: pair[0])
-        entries += [Entry(dataset, label, pool) for label, pool in labelled]
-    return entries
-
-
-def _labels(namesakes: Sequence[Record]) -> list[str]:
-    """The method's name, its changed settings, and whatever else tells the records apart."""
-    facts = [_facts(record.cell) for record in namesakes]
-    varying = _varying(facts)
-    shown = [set(record.changed) - (IN_COLUMNS - varying) for record in namesakes]
-    if len(varying) == 1:
-        shown = [keys | varying for keys in shown]
-
-    def label(index: int) -> str:
-        named = [f"{key}={facts[index][key]}" for key in sorted(shown[index] & facts[index].keys())]
-        return " ".join([namesakes[index].cell.method, *named])
-
-    for twins in group(range(len(namesakes)), label).values():
-        differing = _varying([facts[index] for index in twins])
-        for index in twins:
-            shown[index] |= differing
-    return [label(index) for index in range(len(namesakes))]
-
-
-def _facts(cell: Cell) -> dict[str, object]:
-    parts = cell.model_dump(include={"test", "validation", "compute"})
-    rest = {f"{part}.{key}": value for part, own in parts.items() for key, value in own.items()}
-    return {**cell.settings, **rest, "code": cell.code[:6]}
-
-
-def _varying(facts: Sequence[dict[str, object]]) -> set[str]:
-    keys = set[str]().union(*facts)
-    return {key for key in keys if any(other.get(key) != facts[0].get(key) for other in facts)}

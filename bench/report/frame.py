@@ -1,14 +1,11 @@
-"""The tidy table that every format is made from: a row for each entry."""
+"""The tidy table: a row for each entry, and in the online protocol for each instance too."""
 
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from kshotbench.bench.failures import Failure
-from kshotbench.bench.report.entries import Entry, group
-from kshotbench.bench.report.statistics import estimate
+from kshotbench.bench.report.board import Board
+from kshotbench.bench.report.entries import Entry
 
 PASSED = "passed"
 COLUMNS = {
@@ -37,67 +34,56 @@ COLUMNS = {
     "audit": "str",
     "synthetic": "bool",
     "hardware": "str",
+    "rank": "Int64",
+    "percentile5": "float64",
+    "seeds_at_chance": "int64",
+    "trials": "int64",
 }
 
 
-def tidy(entries: Sequence[Entry], failures: Sequence[Failure]) -> pd.DataFrame:
-    failed = group((failure.cell for failure in failures), lambda cell: cell.pool)
-
-    def lost(entry: Entry) -> int:
-        seeds = {cell.seed for cell in failed[entry.cell.pool]}
-        return len(seeds - {record.cell.seed for record in entry.records})
-
-    abouts = ((entry, _about(entry) | {"failed_seeds": lost(entry)}) for entry in entries)
-    rows = [about | accuracy for entry, about in abouts for accuracy in _accuracies(entry)]
-    frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+def tidy(board: Board) -> pd.DataFrame:
+    columns = COLUMNS | {_reach(level): "float64" for level in board.levels}
+    frame = pd.DataFrame([row for _, row in rows(board)], columns=list(columns)).astype(columns)
     return frame if frame["instance"].notna().any() else frame.drop(columns="instance")
 
 
-def _accuracies(entry: Entry) -> Iterator[dict[str, object]]:
-    """The accuracy, or in the online protocol the accuracy at each instance that occurred."""
-    scores = [record.scores for record in entry.records]
-    if not scores[0].asked_by_instance:
-        accuracy, ci95 = estimate([own.correct for own in scores], scores[0].asked)
-        yield {"accuracy": accuracy, "ci95": ci95}
-        return
-    correct = np.array([own.correct_by_instance for own in scores])
-    asked = np.array([own.asked_by_instance for own in scores])
-    for index in np.flatnonzero(asked.sum((0, 1))):
-        accuracy, ci95 = estimate(correct[..., index], asked[..., index])
-        yield {"instance": index + 1, "accuracy": accuracy, "ci95": ci95}
+def rows(board: Board) -> Iterator[tuple[Entry, dict[str, object]]]:
+    for entry in board.entries:
+        about = _about(entry, board)
+        for instance, sample in list(entry.instances.items()) or [(0, entry.sample)]:
+            accuracy = {"accuracy": sample.accuracy, "ci95": sample.half_width}
+            yield entry, about | {"instance": instance or None, **accuracy}
 
 
-def _about(entry: Entry) -> dict[str, object]:
+def _reach(level: float) -> str:
+    return f"seconds_to_{level:g}"
+
+
+def _about(entry: Entry, board: Board) -> dict[str, object]:
     cell, first = entry.cell, entry.first
-    timed = [record.speed.hardware for record in entry.records if record.speed]
-    hardware = timed[0] if timed else first.provenance["hardware"]
-    local = [record for record in entry.records if record.provenance["hardware"] == hardware]
-    speeds = [r.speed for r in entry.records if r.speed and r.speed.hardware == hardware]
     return {
         "dataset": entry.dataset,
         "protocol": cell.protocol,
         "method": entry.label,
-        "task": str(cell.task),
+        "task": entry.task,
         "ways": cell.task.ways,
         "shots": cell.task.shots or None,
         "seeds": len(entry.records),
-        "train_episodes_per_s": _mean([speed.train_episodes_per_s for speed in speeds]),
-        "eval_episodes_per_s": _mean([speed.eval_episodes_per_s for speed in speeds]),
-        "train_seconds": _mean([record.history.seconds for record in local]),
+        "failed_seeds": board.failed_seeds(entry),
+        **entry.cost._asdict(),
         "parameters": first.parameters,
         "encoder": entry.encoder,
         "steps": cell.settings.get("steps", 0),
-        "train_episodes": None if first.history.pretrained else first.history.episodes,
+        "train_episodes": entry.train_episodes,
         "test_episodes": cell.test.episodes,
         "pretrained": first.history.pretrained,
         "transductive": first.transductive,
         "outside_data": first.outside_data,
-        "audit": " ".join(sorted({fault for r in entry.records for fault in r.audit})) or PASSED,
+        "audit": entry.faults or PASSED,
         "synthetic": cell.dataset.synthetic,
-        "hardware": hardware,
+        "rank": board.standings.ranks.get(entry),
+        "percentile5": entry.percentile5,
+        "seeds_at_chance": len(entry.at_chance),
+        "trials": cell.trials,
+        **{_reach(level): entry.seconds_to(level) for level in board.levels},
     }
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

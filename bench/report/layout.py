@@ -1,23 +1,76 @@
 """A table as text in cells, ready for any format."""
 
-from dataclasses import dataclass, field
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import pandas as pd
+from kshotbench.bench.report.entries import Entry
 
 DASH = "-"
+
+
+class Value(NamedTuple):
+    """A cell that is more than its text."""
+
+    text: str
+    order: float | None = None
+    bold: bool = False
+    entry: Entry | None = None
+
+
+Row = Sequence[str | Value]
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Row]
     names: int
     """How many of the first columns are names. The rest are numbers."""
     notes: list[str] = field(default_factory=list)
+    spare: tuple[int, ...] = ()
+    """The columns that a narrow terminal can do without, as another table has them too."""
+    task: str = ""
+    """If the whole table is about one."""
+
+    def columns(self, kept: Sequence[int]) -> "Table":
+        rows = [[row[index] for index in kept] for row in self.rows]
+        names = sum(index < self.names for index in kept)
+        return replace(
+            self, header=[self.header[i] for i in kept], rows=rows, names=names, spare=()
+        )
 
 
-def number(value: float | None) -> str:
-    if value is None or pd.isna(value):
-        return DASH
-    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"
+def text(cell: str | Value) -> str:
+    """On one line, and with no character that a terminal would obey."""
+    own = cell if isinstance(cell, str) else cell.text
+    return own if own.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", own)
+
+
+def is_bold(cell: str | Value) -> bool:
+    return isinstance(cell, Value) and cell.bold
+
+
+def number(value: float | None) -> Value:
+    if value is None or math.isnan(value):
+        return Value(DASH)
+    return Value(f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}", value)
+
+
+def thousands(count: int) -> str:
+    return f"{count / 1000:,g}k" if count >= 1000 else str(count)
+
+
+def span(values: Sequence[int]) -> Value:
+    low, high = min(values), max(values)
+    return Value(f"{low:,}" if low == high else f"{low:,} to {high:,}", low)
+
+
+def budget(entries: Sequence[Entry]) -> Value:
+    """Episodes of training, or images of a pretraining."""
+    counts = sorted({entry.first.history.episodes for entry in entries})
+    both = " to ".join(map(thousands, sorted({counts[0], counts[-1]})))
+    return Value(both + " images" * entries[0].first.history.pretrained, counts[0])

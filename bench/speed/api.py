@@ -13,8 +13,7 @@ from kshotbench.bench.execution import follow
 from kshotbench.bench.executors import Work
 from kshotbench.bench.grid import Planned
 from kshotbench.bench.hardware import describe
-from kshotbench.bench.report import formats
-from kshotbench.bench.report.layout import Table, number
+from kshotbench.bench.report.layout import Row, Table, number
 from kshotbench.bench.runner import Run, prepare
 from kshotbench.bench.speed import contest
 from kshotbench.bench.suite import Suite
@@ -115,7 +114,10 @@ def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
         raise InputError(f"Cannot time for {seconds} seconds. Give more than 0 and at most 600.")
     every, rows, failures = [planned for _, planned in cells], [], []
     work = [Work(partial(contest.run, planned.experiment, seconds), None) for planned in every]
-    with TemporaryDirectory() as out, Run(every, 1, Path(out), None, None).connect() as executor:
+    with (
+        TemporaryDirectory() as out,
+        Run(every, 1, Path(out), None, BASE, {}).connect() as executor,
+    ):
         for index, outcome in follow(executor, work, [p.title for p in every], "Timing", True):
             name, planned = cells[index]
             if isinstance(outcome, Failed):
@@ -132,15 +134,7 @@ def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
     return Timed(pd.DataFrame(rows), failures)
 
 
-def render(frame: pd.DataFrame, form: str) -> str:
-    if frame.empty:
-        return ""
-    if form == "csv":
-        return formats.csv(frame)
-    return (formats.terminal if form == "table" else formats.markdown)(_tables(frame))
-
-
-def _tables(frame: pd.DataFrame) -> Iterator[Table]:
+def tables(frame: pd.DataFrame) -> Iterator[Table]:
     for phase, (title, unit) in PHASES.items():
         part = frame[frame["phase"] == phase].to_dict("records")
         header = ["workload", "task", "baseline", f"ours {unit}", f"base {unit}", "ratio"]
@@ -153,7 +147,7 @@ def _tables(frame: pd.DataFrame) -> Iterator[Table]:
             yield Table(where, [*header, "peak MiB", "ceiling %"], list(map(_row, part)), 3, notes)
 
 
-def _row(row: Mapping[Any, Any]) -> list[str]:
+def _row(row: Mapping[Any, Any]) -> Row:
     rates = (row["episodes_per_s"], row["baseline"])
     return [
         row["workload"] + "*" * (row["compiled"] and row["phase"] == "train"),

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from kshotbench.bench.audit.check import check as check
     from kshotbench.bench.prediction import predict as predict
     from kshotbench.bench.report.api import report as report
+    from kshotbench.bench.report.comparison import compare as compare
     from kshotbench.bench.runner import run as run
     from kshotbench.bench.speed.api import speed as speed
+    from kshotbench.bench.tuning.api import tune as tune
     from kshotbench.datasets.handout import HomeworkSampler as HomeworkSampler
     from kshotbench.datasets.pairs import from_pairs as from_pairs
     from kshotbench.errors import InputError as InputError
@@ -22,8 +24,12 @@ if TYPE_CHECKING:
     from kshotbench.methods.fusing import fused as fused
     from kshotbench.methods.per_image import per_image as per_image
     from kshotbench.methods.registry import register as register
+    from kshotbench.methods.search import Among as Among
+    from kshotbench.methods.search import Between as Between
 
 _HOMES = {
+    "Among": "methods.search",
+    "Between": "methods.search",
     "Encoder": "methods.encoders",
     "HomeworkSampler": "datasets.handout",
     "InputError": "errors",
@@ -31,6 +37,7 @@ _HOMES = {
     "RunFailed": "errors",
     "Task": "methods.base",
     "check": "bench.audit.check",
+    "compare": "bench.report.comparison",
     "from_pairs": "datasets.pairs",
     "fused": "methods.fusing",
     "per_image": "methods.per_image",
@@ -39,6 +46,7 @@ _HOMES = {
     "report": "bench.report.api",
     "run": "bench.runner",
     "speed": "bench.speed.api",
+    "tune": "bench.tuning.api",
 }
 __all__ = list(_HOMES)
 

@@ -3,44 +3,16 @@ import io
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from scipy import stats
 
-from helpers import command
+from helpers import command, record
 from kshotbench.bench import records
-from kshotbench.bench.records import Record
 from kshotbench.bench.report import curves
 from kshotbench.bench.report.api import Leaderboard
-from kshotbench.bench.report.statistics import estimate
-
-STORED = Path(__file__).with_name("stored")
-
-
-def record(correct=(4, 5, 3), changed=(), **cell):
-    """The stored record, with other scores and another cell."""
-    values = records.load(next(STORED.glob("records/*"))).model_dump()
-    for key, value in cell.items():
-        values["cell"][key] = values["cell"][key] | value if isinstance(value, dict) else value
-    values["scores"] |= {"correct": correct, "asked": 5}
-    return Record.model_validate(values | {"changed": changed})
-
-
-def test_one_seed_gives_the_t_interval_over_episodes():
-    correct = np.random.default_rng(0).binomial(15, 0.8, 50)
-    low, high = stats.ttest_1samp(correct / 15, 0).confidence_interval()
-    assert estimate([correct], 15) == pytest.approx((50 * (high + low), 50 * (high - low)))
-
-
-def test_with_several_seeds_the_interval_covers_their_spread():
-    random = np.random.default_rng(0)
-    chances = 0.7 + random.normal(0, 0.03, (400, 3, 1)) + random.normal(0, 0.05, (400, 1, 200))
-    found = [estimate(correct, 25) for correct in random.binomial(25, chances.clip(0, 1))]
-    assert 0.92 < np.mean([abs(mean - 70) < half for mean, half in found]) < 0.99
 
 
 def test_only_seeds_are_pooled():
-    frame = Leaderboard(
+    frame = Leaderboard.of(
         [
             record(seed=0),
             record(seed=1, correct=(5, 5, 5)),
@@ -57,7 +29,7 @@ def test_only_seeds_are_pooled():
 
 def test_protocols_and_transductive_methods_are_ranked_apart():
     other = record(method="other").model_copy(update={"transductive": True})
-    text = Leaderboard([record(), other, record(method="third", protocol="sequential")]).render(
+    text = Leaderboard.of([record(), other, record(method="third", protocol="sequential")]).render(
         "md"
     )
     ranked = [table for table in text.split("### ") if table.startswith("Test accuracy")]
@@ -69,7 +41,7 @@ def test_protocols_and_transductive_methods_are_ranked_apart():
 def test_a_published_figure_needs_the_same_dataset_protocol_and_task():
     def text(**cell):
         same = {"dataset": {"name": "omniglot"}, "task": {"ways": 5, "shots": 1}}
-        return Leaderboard([record(**same | cell)]).render("md")
+        return Leaderboard.of([record(**same | cell)]).render("md")
 
     assert "98.8" in text() and "Snell" in text() and "small-4 / conv4" in text()
     for cell in (
@@ -80,19 +52,9 @@ def test_a_published_figure_needs_the_same_dataset_protocol_and_task():
         assert "published" not in text(**cell)
 
 
-def test_names_stay_text(tmp_path):
-    name = "=A1|<b>[red]$x^$"
-    board = Leaderboard([record(method=name)])
-    assert name in board.render("table")
-    assert r"=A1\|\<b\>\[red\]\$x^\$" in board.render("md")
-    assert next(csv.DictReader(io.StringIO(board.render("csv"))))["method"] == f"'{name}"
-    board.write(tmp_path)
-    assert (tmp_path / "leaderboard.png").exists()
-
-
 def test_a_sweep_gets_a_panel_with_a_curve_for_each_value():
     swept = [record(settings={"lr": lr}, changed=["lr"]) for lr in (0.1, 0.2)]
-    panels = curves._arrange(Leaderboard([record(), *swept]).entries)
+    panels = curves._arrange(Leaderboard.of([record(), *swept]).entries)
     assert [name for name, _ in panels["protonet, 3w1s: lr"]] == ["lr=0.005", "lr=0.1", "lr=0.2"]
 
 

@@ -1,0 +1,135 @@
+"""`compare`: two methods, task by task."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from kshotbench.bench.report import selection
+from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.layout import DASH, Table, budget
+from kshotbench.bench.report.ranking import CLASSES, Standings, differences
+from kshotbench.bench.report.selection import Filters, Names
+from kshotbench.bench.report.statistics import LEVEL, Differences
+from kshotbench.errors import InputError
+
+
+class Outcome(NamedTuple):
+    first: Entry
+    second: Entry
+    difference: float
+    half_width: float
+    different: bool
+    """With the correction for the number of tasks."""
+
+    @property
+    def verdict(self) -> str:
+        names, task = (self.first.label, self.second.label), self.first.task
+        if self.different:
+            winner, loser = names if self.difference > 0 else names[::-1]
+            return f"At {task}, {winner} beats {loser} by {abs(self.difference):.2f} points."
+        close = ", once the number of tasks is allowed for" * (
+            abs(self.difference) > self.half_width
+        )
+        return f"At {task}, {names[0]} and {names[1]} cannot be told apart{close}."
+
+
+class Comparison:
+    def __init__(
+        self, first: str, second: str, folders: Sequence[str | Path], filters: Filters
+    ) -> None:
+        if first == second:
+            raise InputError(f"Both methods are {first!r}. Name two different ones.")
+        named = Filters(filters.datasets, [first, second], filters.tasks, filters.protocols)
+        entries, _ = selection.read(folders, named)
+        tasks = group(entries, lambda entry: (entry.table, entry.task)).values()
+        self.names = first, second
+        self.pairs = [(_pick(first, own), _pick(second, own)) for own in tasks]
+        self.classes = Standings(entries).classes
+        whole = [(one, other) for one, other in self.pairs if one and other and one is not other]
+        if not whole:
+            raise InputError(f"{first} and {second} have no task in common. Run both on one.")
+        found = Differences.joined([differences(pair, [0], [1]) for pair in whole])
+        columns = (found.values, found.spread.half_width(LEVEL), found.told_apart())
+        rows = zip(whole, *(column.tolist() for column in columns), strict=True)
+        self.outcomes = [Outcome(*pair, *rest) for pair, *rest in rows]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "dataset": own.first.dataset,
+                "protocol": own.first.cell.protocol,
+                "task": own.first.task,
+                **{"a": own.first.label, "b": own.second.label},
+                **{
+                    "accuracy_a": own.first.sample.accuracy,
+                    "accuracy_b": own.second.sample.accuracy,
+                },
+                **{"seeds_a": len(own.first.records), "seeds_b": len(own.second.records)},
+                **{"difference": own.difference, "ci95": own.half_width},
+                "paired": own.first.exam == own.second.exam,
+                "different": own.different,
+                "verdict": own.verdict,
+            }
+            for own in self.outcomes
+        )
+
+    def tables(self) -> Iterator[Table]:
+        outcomes = {own.first: own for own in self.outcomes}
+        present = [(known, pair) for pair in self.pairs if (known := pair[0] or pair[1])]
+        for where, part in group(present, lambda item: item[0].table).items():
+            rows, met = [], [outcomes[known] for known, _ in part if known in outcomes]
+            for known, pair in part:
+                last = [DASH, DASH]
+                if own := outcomes.get(known):
+                    low, high = own.difference - own.half_width, own.difference + own.half_width
+                    last = [f"{own.difference:+.2f}", f"{low:+.2f} to {high:+.2f}"]
+                rows.append(
+                    [known.task, *(f"{e.sample.accuracy:.2f}" if e else DASH for e in pair), *last]
+                )
+            title = f"A is {self.names[0]}, B is {self.names[1]}: {where}"
+            notes = [
+                *(own.verdict for own in met),
+                *dict.fromkeys(c for o in met for c in self._caveats(o)),
+            ]
+            yield Table(title, ["task", "A", "B", "A - B", "95% interval"], rows, 1, notes)
+
+    def _caveats(self, outcome: Outcome) -> Iterator[str]:
+        both = first, second = outcome.first, outcome.second
+        for entry in both:
+            if len(entry.records) == 1 and entry.first.history.episodes:
+                yield f"{entry.label} has one seed, so this is about one trained model of it."
+            if kind := CLASSES[self.classes[entry]] * (self.classes[first] != self.classes[second]):
+                yield f"This is not like with like: {entry.label} is ranked apart ({kind})."
+        if first.exam != second.exam:
+            yield f"At {first.task} they met different episodes, so the test is not paired."
+        if first.encoder != second.encoder:
+            yield f"The encoders differ: {first.encoder} and {second.encoder}."
+        if (budgets := [budget([entry]).text for entry in both])[0] != budgets[1]:
+            yield f"At {first.task} the budgets differ: {budgets[0]} and {budgets[1]}."
+        if first.cell.trials != second.cell.trials:
+            yield f"The tuning trials differ: {first.cell.trials} and {second.cell.trials}."
+
+
+def _pick(name: str, entries: Sequence[Entry]) -> Entry | None:
+    """The row with this name, or else the method's only row."""
+    found = [entry for entry in entries if entry.label == name]
+    found = found or [entry for entry in entries if entry.cell.method == name]
+    if len(found) > 1:
+        labels = ", ".join(repr(entry.label) for entry in found[:5])
+        raise InputError(f"{name} has {len(found)} rows at {found[0].task}. Name one: {labels}.")
+    return found[0] if found else None
+
+
+def compare(
+    first: str,
+    second: str,
+    *folders: str | Path,
+    datasets: Names = None,
+    tasks: Names = None,
+    protocols: Names = None,
+) -> pd.DataFrame:
+    """For each task that both have: first's accuracy less second's, its interval and a verdict."""
+    return Comparison(first, second, folders, Filters(datasets, None, tasks, protocols)).frame

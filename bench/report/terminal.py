@@ -1,0 +1,72 @@
+"""Tables for a terminal, fitted to its width. Long names fold, and numbers never do."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells
+
+from kshotbench.bench.report.layout import Row, Table, is_bold, text
+
+GAP, NARROWEST = "  ", 12
+
+
+def render(tables: Iterable[Table], styled: bool = False) -> str:
+    """rich lays out about a thousand rows a second, and a report can have tens of thousands."""
+    width, lines = shutil.get_terminal_size().columns, []
+    for table in tables:
+        if table.spare and sum(_widths(table)) + len(GAP) * (len(table.header) - 1) > width:
+            table = table.columns([i for i in range(len(table.header)) if i not in table.spare])
+        lines += [*_wrap(table.title, width), "", *_grid(table, width, styled), ""]
+        lines += [*(line for note in table.notes for line in _wrap(note, width)), ""]
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def _wrap(words: str, width: int) -> list[str]:
+    if words.startswith("Traceback"):
+        return [text(words)]
+    return textwrap.wrap(text(words), width, break_long_words=False, break_on_hyphens=False)
+
+
+def _widths(table: Table) -> list[int]:
+    """A number column's heading may take two lines."""
+    heads = [
+        max(map(cell_len, [name] if index < table.names else name.rsplit(" ", 1)))
+        for index, name in enumerate(table.header)
+    ]
+    columns = zip(heads, *(map(cell_len, map(text, row)) for row in table.rows), strict=True)
+    return [max(column) for column in columns]
+
+
+def _grid(table: Table, width: int, styled: bool) -> Iterator[str]:
+    widths = _widths(table)
+    for _ in range(sum(widths) + len(GAP) * (len(widths) - 1) - width):
+        widest = max(range(table.names), key=widths.__getitem__)
+        if widths[widest] <= NARROWEST:
+            break
+        widths[widest] -= 1
+
+    def lines(row: Row, heading: bool = False) -> Iterator[str]:
+        folded = [_fold(text(cell), own) for cell, own in zip(row, widths, strict=True)]
+        if heading:
+            folded = [[""] * (max(map(len, folded)) - len(own)) + own for own in folded]
+        for pieces in zip_longest(*folded, fillvalue=""):
+            cells = []
+            for index, piece in enumerate(pieces):
+                space = " " * (widths[index] - cell_len(piece))
+                piece = f"\x1b[1m{piece}\x1b[0m" if styled and is_bold(row[index]) else piece
+                cells.append(piece + space if index < table.names else space + piece)
+            yield GAP.join(cells)
+
+    yield from lines(table.header, heading=True)
+    yield "─" * (sum(widths) + len(GAP) * (len(widths) - 1))
+    for row in table.rows:
+        yield from lines(row)
+
+
+def _fold(words: str, width: int) -> list[str]:
+    if cell_len(words) <= width:
+        return [words]
+    wrapped = textwrap.wrap(words, width, break_on_hyphens=False)
+    return [piece for line in wrapped for piece in chop_cells(line, width)]

@@ -1,0 +1,117 @@
+"""Intervals and verdicts, in simulations whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from helpers import record, simulated
+from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.report.statistics import Differences, Sample, Spread
+
+TRUTH, ASKED, EPISODES, RUNS = 70, 25, 100, 2000
+SEEDS = pytest.mark.parametrize("seeds", [3, 5, 10])
+SPREADS = pytest.mark.parametrize("of_seeds,of_episodes", [(0, 5), (1, 5), (4, 5), (1, 0)])
+
+
+def scores(random, seeds, of_seeds, hard):
+    chances = TRUTH + random.normal(0, of_seeds, (seeds, 1)) + hard
+    return Sample.of(random.binomial(ASKED, chances.clip(0, 100) / 100), ASKED)
+
+
+def test_one_seed_gives_the_t_interval_over_episodes():
+    correct = np.random.default_rng(0).binomial(15, 0.8, 50)
+    low, high = stats.ttest_1samp(correct / 15, 0).confidence_interval()
+    sample = Sample.of([correct], 15)
+    assert (sample.accuracy, sample.half_width) == pytest.approx(
+        (50 * (high + low), 50 * (high - low))
+    )
+
+
+def test_one_seed_each_gives_the_paired_t_interval():
+    first, second = np.random.default_rng(0).binomial(20, 0.8, (2, 50))
+    low, high = stats.ttest_rel(5 * first, 5 * second).confidence_interval()
+    found = Differences.of([Sample.of([own], 20) for own in (first, second)], "xx", [0], [1])
+    half = found.spread.half_width(0.05)
+    assert [*(found.values - half), *(found.values + half)] == pytest.approx([low, high])
+
+
+@SEEDS
+@SPREADS
+def test_the_interval_covers_the_truth_and_is_not_needlessly_wide(seeds, of_seeds, of_episodes):
+    """The yardstick is a t interval on the seeds' degrees of freedom, with the true variance."""
+    random = np.random.default_rng(0)
+    found = [
+        scores(random, seeds, of_seeds, random.normal(0, of_episodes, EPISODES))
+        for _ in range(RUNS)
+    ]
+    errors, halves = np.array([(own.accuracy - TRUTH, own.half_width) for own in found]).T
+    assert 0.93 <= np.mean(abs(errors) < halves) <= 0.995
+    assert halves.mean() < stats.t.ppf(0.975, seeds - 1) * errors.std()
+
+
+@SEEDS
+@SPREADS
+def test_equal_methods_are_seldom_called_different(seeds, of_seeds, of_episodes):
+    random, verdicts = np.random.default_rng(1), []
+    for _ in range(RUNS):
+        hard = random.normal(0, of_episodes, EPISODES)
+        both = [scores(random, seeds, of_seeds, hard) for _ in range(2)]
+        verdicts.append(Differences.of(both, "xx", [0], [1]).told_apart())
+    assert 0.005 < np.mean(verdicts) <= 0.06
+
+
+def test_among_eight_equal_methods_any_false_verdict_is_as_rare():
+    random, verdicts = np.random.default_rng(2), []
+    for _ in range(500):
+        hard = random.normal(0, 5, EPISODES)
+        every = [scores(random, 5, 2, hard) for _ in range(8)]
+        verdicts.append(Differences.of(every, "x" * 8, *np.triu_indices(8, 1)).told_apart().any())
+    assert np.mean(verdicts) <= 0.06
+
+
+def test_the_correction_is_holms():
+    p = np.array([0.001, 0.012, 0.016, 0.04, 0.03])
+    ones = np.ones(5)
+    found = Differences(stats.t.isf(p / 2, 30), Spread(ones, 30 * ones, 0 * ones, ones, 0 * ones))
+    assert found.told_apart().tolist() == [True, True, True, False, False]
+
+
+def test_pairing_finds_what_separate_intervals_cannot():
+    hard = np.random.default_rng(0).integers(10, 70, 100)
+    both = [Sample.of([hard + extra], 75) for extra in (0, np.arange(100) % 3)]
+    assert Differences.of(both, "xx", [0], [1]).told_apart().all()
+    assert not Differences.of(both, "xy", [0], [1]).told_apart().any()
+
+
+def test_methods_that_cannot_be_told_apart_share_a_rank():
+    truths = {"a": 90, "b": 90, "c": 80, "d": 80, "e": 50}
+    board = Leaderboard.of(
+        [own for name, truth in truths.items() for own in simulated(name, truth)]
+    )
+    assert board.frame["rank"].tolist() == [1, 1, 3, 3, 5]
+    assert board.render("md").count("#1**") == 2 == board.render("latex").count(r"\textbf")
+
+
+def test_seeds_at_chance_are_named_and_stay_in_the_mean():
+    stuck = record([15, 14, 17, 13] * 50, asked=75, method="a", task={"ways": 5}, seed=7)
+    board = Leaderboard.of([*simulated("a", 80, seeds=2), stuck])
+    row = board.frame.iloc[0]
+    assert (row["seeds_at_chance"], row["accuracy"]) == (1, pytest.approx(60, abs=1))
+    assert "†" in board.render("md") and "| 3 | 7 | 19.7 |" in board.render("md")
+
+
+def test_the_fifth_percentile_is_over_episodes():
+    frame = Leaderboard.of([record(range(1, 201), asked=200)]).frame
+    assert frame["percentile5"].item() == np.percentile(range(1, 201), 5, method="inverted_cdf") / 2
+
+
+def test_the_time_to_an_accuracy_is_that_of_most_seeds():
+    def seed(number, *accuracies):
+        curve = [
+            {"step": s, "seconds": 10 * s, "loss": 1, "validation": a}
+            for s, a in enumerate(accuracies, 1)
+        ]
+        return record(seed=number, own={"history": {"curve": curve}})
+
+    frame = Leaderboard.of([seed(0, 60, 85, 96), seed(1, 40, 70, 91), seed(2, 81, 90, 80)]).frame
+    assert frame.filter(like="seconds_to").fillna(-1).iloc[0].tolist() == [10, 20, 30, -1]
