@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help is quick."""
 
+import gc
 import io
 import os
 import shlex
@@ -309,6 +310,7 @@ def predict(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Else a large report spends a third of its time collecting.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows would refuse ± and names.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

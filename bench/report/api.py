@@ -13,6 +13,7 @@ from kshotbench.bench.report import formats, latex, page, selection, terminal
 from kshotbench.bench.report.board import LEVELS, Board
 from kshotbench.bench.report.frame import tidy
 from kshotbench.bench.report.labels import gather
+from kshotbench.bench.report.layout import Table
 from kshotbench.bench.report.selection import Filters, Names
 from kshotbench.bench.report.tables import tables
 from kshotbench.errors import InputError, unknown
@@ -80,8 +81,12 @@ class Leaderboard(Board):
     def frame(self) -> pd.DataFrame:
         return tidy(self)
 
+    @cached_property
+    def tables(self) -> list[Table]:
+        return list(tables(self))
+
     def show(self, styled: bool, brief: bool = False) -> str:
-        return terminal.render(tables(self, brief), styled)
+        return terminal.render(tables(self, brief=True) if brief else self.tables, styled)
 
     def render(self, form: str, figures: bool = True) -> str:
         check_format(form)
@@ -90,9 +95,9 @@ class Leaderboard(Board):
         if form == "json":
             return formats.as_json(self)
         if form == "html":
-            return page.render(self, tables(self), self._pictures(["png"]) if figures else [])
+            return page.render(self, self.tables, self._pictures(["png"]) if figures else [])
         return {"md": formats.markdown, "latex": latex.render}.get(form, terminal.render)(
-            tables(self)
+            self.tables
         )
 
     def publish(self, out: Path, figures: bool = True) -> None:
@@ -100,7 +105,7 @@ class Leaderboard(Board):
         for form in ("md", "csv", "json", "latex"):
             write_text(out / f"leaderboard.{SUFFIXES[form]}", self.render(form))
         pictures = self._pictures(["png", "pdf"]) if figures else []
-        write_text(out / "leaderboard.html", page.render(self, tables(self), pictures))
+        write_text(out / "leaderboard.html", page.render(self, self.tables, pictures))
         for picture in pictures:
             for form, content in picture.files.items():
                 with replacing(out / "figures" / f"{picture.name}.{form}") as file:

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 
 from kshotbench.bench.report.accuracy import INSTANCES
 from kshotbench.bench.report.drawing import (
-    COLOURS,
     MOST_METHODS,
     MOST_PANELS,
+    PALETTE,
     Save,
     Style,
     drawing,
@@ -43,7 +43,7 @@ def _lines(
     data = pd.DataFrame(rows, columns=["name", "x", "y"])
     looks = styles(known)
     if not data["name"].isin(known).all():  # The values of a setting, or instances.
-        pairs = zip(data["name"].unique(), cycle(COLOURS.values()))
+        pairs = zip(data["name"].unique(), cycle(PALETTE))
         looks = {name: Style(colour, "o", "") for name, colour in pairs}
     lines(panel, data, looks, legend=True)
     panel.set(**labels)

@@ -20,8 +20,11 @@ from kshotbench.files import replacing
 
 MOST_PANELS, MOST_METHODS = 24, 40
 """Figures show the first tasks and the best methods. The tables have them all."""
-BUILT_IN = "lstm-mann ntm-mann meta-lstm finetune protonet maml snail nearest matchingnet r2d2"
-COLOURS = dict(zip(BUILT_IN.split(), sns.color_palette("colorblind").as_hex(), strict=True))
+BUILT_IN = [
+    *("lstm-mann", "ntm-mann", "meta-lstm", "finetune", "protonet"),
+    *("maml", "snail", "nearest", "matchingnet", "r2d2"),
+]
+PALETTE: tuple[str, ...] = tuple(sns.color_palette("colorblind").as_hex())
 OTHERS = ("#332288", "#882255", "#117733", "#000000", "#999933", "#aa4499")
 """Black, and five of Paul Tol's muted colours."""
 MARKERS, DASHES = "osD^vP*X<>", ("", (4, 2), (1, 1.5), (5, 1.5, 1, 1.5))
@@ -68,9 +71,11 @@ def styles(labels: Iterable[str]) -> dict[str, Style]:
     found, used = {}, Counter[str]()
     for label in sorted(set(labels)):
         family = label.split(" ")[0].partition(":")[0]
-        colour = COLOURS.get(family, OTHERS[crc32(family.encode()) % len(OTHERS)])
+        place = BUILT_IN.index(family) if family in BUILT_IN else crc32(family.encode())
+        colour = PALETTE[place] if family in BUILT_IN else OTHERS[place % len(OTHERS)]
         turn = used[colour]
-        found[label] = Style(colour, MARKERS[turn % len(MARKERS)], DASHES[turn % len(DASHES)])
+        marker = MARKERS[((PALETTE + OTHERS).index(colour) + turn) % len(MARKERS)]
+        found[label] = Style(colour, marker, DASHES[turn % len(DASHES)])
         used[colour] += 1
     return found
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from kshotbench.bench.report.layout import Row, Table, is_bold, text
+from kshotbench.bench.report.layout import Row, Table, Value, text
 
 OPENING = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+\usepackage[margin=1in]{geometry}
 \usepackage{booktabs}
 \usepackage{graphicx}
 \begin{document}
@@ -72,5 +73,12 @@ def _floats(table: Table) -> Iterator[str]:
 
 
 def _line(row: Row) -> str:
-    cells = (rf"\textbf{{{escape(text(c))}}}" if is_bold(c) else escape(text(c)) for c in row)
-    return " & ".join(cells) + r" \\"
+    return " & ".join(map(_cell, row)) + r" \\"
+
+
+def _cell(cell: str | Value) -> str:
+    if isinstance(cell, str) or not cell.entry:
+        return escape(text(cell))
+    figure, _, rank = cell.text.partition(" #")
+    figure = rf"\textbf{{{escape(figure)}}}" if cell.bold else escape(figure)
+    return figure + rf" {{\scriptsize\#{rank}}}" * bool(rank)

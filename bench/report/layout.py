@@ -32,7 +32,7 @@ class Table:
     """How many of the first columns are names. The rest are numbers."""
     notes: list[str] = field(default_factory=list)
     spare: tuple[int, ...] = ()
-    """The columns that a narrow terminal can do without, as another table has them too."""
+    """The columns that a narrow screen can do without, as another table has them too."""
     task: str = ""
     """If the whole table is about one."""
 

@@ -63,7 +63,9 @@ def _cost(part: Sequence[Entry]) -> Table:
 
 
 def _reach(part: Sequence[Entry], levels: Sequence[float]) -> Table:
-    rows: list[Row] = [[e.label, e.task, *(number(e.seconds_to(level)) for level in levels)] for e in part]
+    rows: list[Row] = [
+        [e.label, e.task, *(number(e.seconds_to(level)) for level in levels)] for e in part
+    ]
     note = (
         f"Seconds of training on {part[0].cost.hardware}, until most seeds had had a validation "
         "this good. A dash is never. The level was passed at or before that validation."

@@ -9,16 +9,16 @@ from rich.cells import cell_len, chop_cells
 
 from kshotbench.bench.report.layout import Row, Table, is_bold, text
 
-GAP, NARROWEST = "  ", 12
+GAP, NARROWEST = "  ", 15
 
 
 def render(tables: Iterable[Table], styled: bool = False) -> str:
     """rich lays out about a thousand rows a second, and a report can have tens of thousands."""
     width, lines = shutil.get_terminal_size().columns, []
     for table in tables:
-        if table.spare and sum(_widths(table)) + len(GAP) * (len(table.header) - 1) > width:
-            table = table.columns([i for i in range(len(table.header)) if i not in table.spare])
-        lines += [*_wrap(table.title, width), "", *_grid(table, width, styled), ""]
+        lines += [*_wrap(table.title, width), ""]
+        for own, widths in _fitted(table, width):
+            lines += [*_grid(own, widths, styled), ""]
         lines += [*(line for note in table.notes for line in _wrap(note, width)), ""]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
@@ -39,14 +39,25 @@ def _widths(table: Table) -> list[int]:
     return [max(column) for column in columns]
 
 
-def _grid(table: Table, width: int, styled: bool) -> Iterator[str]:
-    widths = _widths(table)
-    for _ in range(sum(widths) + len(GAP) * (len(widths) - 1) - width):
-        widest = max(range(table.names), key=widths.__getitem__)
-        if widths[widest] <= NARROWEST:
-            break
-        widths[widest] -= 1
+def _fitted(table: Table, width: int) -> Iterator[tuple[Table, list[int]]]:
+    """What is too wide loses its spare columns, then folds its names, and then is cut in two."""
+    widths, count = _widths(table), len(table.header)
+    excess = sum(widths) + len(GAP) * (count - 1) - width
+    if excess > 0 and table.spare:
+        yield from _fitted(table.columns([i for i in range(count) if i not in table.spare]), width)
+        return
+    while excess > 0 and (most := max(widths[: table.names])) > NARROWEST:
+        widths[widths.index(most)] -= 1
+        excess -= 1
+    if excess <= 0 or count - table.names < 3:
+        yield table, widths
+        return
+    middle = (table.names + count + 1) // 2
+    for numbers in (range(table.names, middle), range(middle, count)):
+        yield from _fitted(table.columns([*range(table.names), *numbers]), width)
 
+
+def _grid(table: Table, widths: list[int], styled: bool) -> Iterator[str]:
     def lines(row: Row, heading: bool = False) -> Iterator[str]:
         folded = [_fold(text(cell), own) for cell, own in zip(row, widths, strict=True)]
         if heading:

@@ -119,7 +119,8 @@ class EagerNtm(EagerRecurrent):
             rows, written = (self._lrua if self.lrua else self._ntm)(state, vectors, writing)
             read = self._locate(rows, state.read, keys, reading)
             usage = config.usage_decay * state.usage + (read + written).detach().sum(1)
-            state = NtmState(rows, read, written, usage, *hidden, (read @ rows).flatten(1), keys)
+            reads = (read @ rows).flatten(1)
+            state = NtmState(rows, read, written, usage, hidden[0], hidden[1], reads, keys)
             outputs.append(torch.cat([state.output, state.reads], -1))
         return self.readout(torch.stack(outputs, 1)), state
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
 import kshotbench
 from helpers import AWKWARD, command, folder_of, needs, record, scores_in, simulated, store_all
@@ -178,3 +179,14 @@ def test_a_cells_command_runs_the_same_cell(tmp_path):
     shutil.copytree("a", "b")
     again = command(*shlex.split(row["command"])[1:], "--out", "b")
     assert "0 of 2 cells to run" in again.err and scores_in("a") == scores_in("b")
+
+
+@pytest.mark.parametrize("name", ["a", "twelve-chars", "long-" * 12, "字" * 30])
+def test_the_terminal_table_fits_and_loses_no_figure(name):
+    tasks = [(ways, shots) for ways in (5, 20) for shots in (1, 5)]
+    board = Leaderboard.of([own for task in tasks for own in simulated(name, 80, task, own=TIMED)])
+    text = board.show(styled=False)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert all(
+        f"{row.accuracy:.1f} ± {row.ci95:.1f} #1" in text for row in board.frame.itertuples()
+    )

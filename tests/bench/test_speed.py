@@ -160,4 +160,4 @@ def test_the_memory_of_scoring_does_not_grow_with_the_episodes(protocol, monkeyp
             timing.Workload(lambda: scoring.score(*exam), 1, 1, exam[2].device)
         )
 
-    assert peak(4000) < 1.05 * peak(800)
+    assert peak(8000) < 1.05 * peak(2000)
