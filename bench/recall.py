@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,11 +12,19 @@ from kshotbench.bench.protocols import Episodes
 from kshotbench.datasets.render import Renderer
 from kshotbench.methods.per_image import Encode, looking_up
 
-MOST_BYTES = 2**29
-"""Of one table. What would need more is computed in every episode."""
+MOST_BYTES, MOST_TABLES = 2**29, 4
+"""What would need a larger table, or one more, is computed in every episode."""
 MOST_NEW = 0.8
 """A table is made if the different images are at most this share of all that are shown."""
 PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
+ROUNDING = 0.05
+"""An image alone must give what it gives among others, to within this share."""
+
+
+class Known(NamedTuple):
+    table: Tensor
+    witness: Tensor
+    """What the first image gave alone. If that changes, so have the weights."""
 
 
 class Recall:
@@ -26,7 +35,7 @@ class Recall:
 
     def __init__(self, renderer: Renderer, episodes: Callable[[], Iterable[Episodes]]) -> None:
         self.renderer, self.episodes = renderer, episodes
-        self.tables: dict[Encode, Tensor | None] = {}
+        self.tables: dict[Encode, Known | None] = {}
         self.shown: list[tuple[Tensor, int, Tensor]] = []
 
     def render(self, places: Tensor, warps: Tensor | None) -> Tensor:
@@ -36,14 +45,18 @@ class Recall:
         return images
 
     def __call__(self, encode: Encode, images: Tensor) -> Tensor:
-        for own, version, places in self.shown:
-            if own is images and version == images._version and not torch.is_grad_enabled():
-                if encode not in self.tables:
-                    self.tables[encode] = self._table(encode)
-                if (table := self.tables[encode]) is not None:
-                    rows = table.index_select(0, self.rows[places].flatten())
-                    return torch.unflatten(rows, 0, places.shape)
-        return encode(images)
+        ours = (at for own, version, at in self.shown if own is images and version == own._version)
+        places = next(ours, None)
+        with looking_up(None):
+            if places is None or torch.is_grad_enabled():
+                return encode(images)
+            if encode not in self.tables and len(self.tables) < MOST_TABLES:
+                self.tables[encode] = self._table(encode)
+            known = self.tables.get(encode)
+            if not known or not torch.equal(known.witness, self._first(encode)):
+                return encode(images)
+        rows = known.table.index_select(0, self.rows[places].flatten())
+        return torch.unflatten(rows, 0, places.shape)
 
     @cached_property
     def uses(self) -> Tensor:
@@ -55,20 +68,26 @@ class Recall:
         return uses
 
     @cached_property
+    def wanted(self) -> Tensor:
+        return self.uses.nonzero().flatten()
+
+    @cached_property
     def rows(self) -> Tensor:
         return (self.uses > 0).cumsum(0) - 1
 
-    def _table(self, encode: Encode) -> Tensor | None:
-        wanted, table = self.uses.nonzero().flatten(), None
+    def _first(self, encode: Encode) -> Tensor:
+        return encode(self.renderer(self.wanted[None, :1]))[0, 0]
+
+    def _table(self, encode: Encode) -> Known | None:
+        wanted = self.wanted
         if len(wanted) > MOST_NEW * self.uses.sum():
             return None
+        witness = self._first(encode)
+        if witness.nbytes * len(wanted) > MOST_BYTES:
+            return None
+        table = witness.new_empty(len(wanted), *witness.shape)
         size = PIXELS_AT_ONCE[wanted.device.type] // math.prod(self.renderer.shape[1:]) or 1
-        with looking_up(None):
-            for start in range(0, len(wanted), size):
-                values = encode(self.renderer(wanted[None, start : start + size]))[0]
-                if table is None:
-                    if values[0].nbytes * len(wanted) > MOST_BYTES:
-                        return None
-                    table = values.new_empty(len(wanted), *values.shape[1:])
-                table[start : start + size] = values
-        return table
+        for rows, places in zip(table.split(size), wanted.split(size), strict=True):
+            rows.copy_(encode(self.renderer(places[None]))[0])
+        alone, among = witness.float(), table[0].float()
+        return Known(table, witness) if (alone - among).norm() <= ROUNDING * alone.norm() else None

@@ -13,12 +13,12 @@ def tables(board: Board, brief: bool = False) -> Iterator[Table]:
         yield from accuracy.ranked(part, board)
         yield from accuracy.beside_published(part)
         by_name = sorted(part, key=lambda entry: entry.label)
+        machines = [own for _, own in sorted(group(by_name, lambda e: e.cost.hardware).items())]
+        yield from map(_cost, machines)
         if not brief:
             yield _reliability(by_name)
-        for _, timed in sorted(group(by_name, lambda entry: entry.cost.hardware).items()):
-            yield _cost(timed)
-            if not brief and (trained := [entry for entry in timed if entry.timed_curves]):
-                yield _reach(trained, board.levels)
+            trained = ([entry for entry in own if entry.timed_curves] for own in machines)
+            yield from (_reach(own, board.levels) for own in trained if own)
     if board.failures:
         rows = [
             [f.cell.method, str(f.cell.task), str(f.cell.seed), f.cause] for f in board.failures

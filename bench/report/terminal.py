@@ -1,5 +1,6 @@
 """Tables for a terminal, fitted to its width. Long names fold, and numbers never do."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -79,5 +80,9 @@ def _grid(table: Table, widths: list[int], styled: bool) -> Iterator[str]:
 def _fold(words: str, width: int) -> list[str]:
     if cell_len(words) <= width:
         return [words]
-    wrapped = textwrap.wrap(words, width, break_on_hyphens=False)
-    return [piece for line in wrapped for piece in chop_cells(line, width)]
+    pieces = [""]
+    for word in re.findall(r".+?(?:[ :/]|$)", words):
+        if pieces[-1] and cell_len((pieces[-1] + word).rstrip()) > width:
+            pieces.append("")
+        pieces[-1] += word
+    return [line for piece in pieces for line in chop_cells(piece.rstrip(), width)]
