@@ -53,7 +53,8 @@ class Trainer:
 
     def episodes(self, index: int) -> Episodes:
         if index not in self.ahead:
-            self.ahead = dict(enumerate(self.draw(index, AHEAD).split(self.config.batch), index))
+            first = index - index % AHEAD
+            self.ahead = dict(enumerate(self.draw(first, AHEAD).split(self.config.batch), first))
         return self.ahead.pop(index)
 
     def draw(self, index: Tensor | int, steps: int) -> Episodes:

@@ -1,12 +1,14 @@
 """Functions that the harness compiles, in runs that are long enough to repay it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+
+from kshotbench.methods.context import holding
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -32,13 +34,8 @@ def fused(function: Callable[P, Result]) -> Callable[P, Result]:
     return run
 
 
-@contextmanager
-def running(runner: Runner | None) -> Iterator[None]:
-    token = _RUNNER.set(runner)
-    try:
-        yield
-    finally:
-        _RUNNER.reset(token)
+def running(runner: Runner | None) -> AbstractContextManager[object]:
+    return holding(_RUNNER, runner)
 
 
 def compiled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

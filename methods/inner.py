@@ -85,12 +85,9 @@ class Learner:
         constants in the outer loss.
         """
         fixed, second_order = self._fixed(), second_order and torch.is_grad_enabled()
-        whole = self._prepare(maps, fixed)
-        parts, batch = [(whole, labels)], batch or labels.shape[1]
-        alone = len(maps) == 1 and not second_order
-        if alone or batch < labels.shape[1]:
-            pairs = zip(maps.split(batch, 1), labels.split(batch, 1), strict=True)
-            parts = [(self._prepare(own, fixed, alone), targets) for own, targets in pairs]
+        alone, batch = len(maps) == 1 and not second_order, batch or labels.shape[1]
+        pairs = zip(maps.split(batch, 1), labels.split(batch, 1), strict=True)
+        parts = [(self._prepare(own, fixed, alone), targets) for own, targets in pairs]
         for index in range(updates):
             inputs, targets = parts[index % len(parts)]
             with torch.enable_grad():
@@ -105,8 +102,10 @@ class Learner:
                         losses.sum(), leaves, create_graph=second_order, materialize_grads=True
                     )
             weights = update(weights, list(gradients), losses.detach())
-        statistics = self._features(weights, whole, None)[1] if self.norm == "support" else fixed
-        return Adapted(weights, statistics)
+        if self.norm != "support":
+            return Adapted(weights, fixed)
+        whole = self._prepare(maps, None) if alone or len(parts) > 1 else parts[0][0]
+        return Adapted(weights, self._features(weights, whole, None)[1])
 
     def shared(self, images: Tensor) -> Tensor:
         return self._frozen(images) if self.frozen else images.movedim(2, 4)

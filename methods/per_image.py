@@ -1,13 +1,15 @@
 """A mark for what depends on one image alone, so that scoring computes it once for each image."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import wraps
 from types import MethodType
 from typing import TypeVar
 
 from torch import Tensor
+
+from kshotbench.methods.context import holding
 
 Owner = TypeVar("Owner")
 Encode = Callable[[Tensor], Tensor]
@@ -31,10 +33,5 @@ def per_image(function: Callable[[Owner, Tensor], Tensor]) -> Callable[[Owner, T
     return recalling
 
 
-@contextmanager
-def looking_up(lookup: Lookup | None) -> Iterator[None]:
-    token = _LOOKUP.set(lookup)
-    try:
-        yield
-    finally:
-        _LOOKUP.reset(token)
+def looking_up(lookup: Lookup | None) -> AbstractContextManager[object]:
+    return holding(_LOOKUP, lookup)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from kshotbench.methods.context import holding
+
 
 @dataclass
 class Series:
@@ -33,8 +35,5 @@ def note(title: str, column: Tensor, x: str, y: str, row_names: Sequence[str] = 
 @contextmanager
 def recording() -> Iterator[dict[str, Series]]:
     series: dict[str, Series] = {}
-    token = _SERIES.set(series)
-    try:
+    with holding(_SERIES, series):
         yield series
-    finally:
-        _SERIES.reset(token)

@@ -39,6 +39,8 @@ PEERS: dict[str, Mapping[str, object]] = {
     "ProtoNet Conv-4": {"methods": ["protonet"], "encoder": "conv4"},
 }
 """The models that public code has, at its sizes."""
+HOW = {"seeds", "compile", "graphs", "precision", "threads", "episodes"}
+"""The options that leave those models as they are."""
 PHASES = {
     "train": ("Training", "ep/s"),
     "eval": ("Evaluation", "ep/s"),
@@ -91,7 +93,8 @@ def plan(
         load_plugin(file)
     if not suite and "methods" not in given:
         grids = {"": {"methods": bare_names(given.get("protocol", "episodic")), **given}}
-        grids |= PEERS if len(given) == 1 and dataset is None else {}
+        if dataset is None and given.keys() <= HOW:
+            grids |= {name: {**own, **given} for name, own in PEERS.items()}
     runs = {
         name: prepare(suite or BASE, own, dataset, plugins if suite else (), device, 1, Path())
         for name, own in grids.items()

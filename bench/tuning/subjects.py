@@ -43,7 +43,9 @@ def subjects_of(suite: Suite, flags: settings.Layer, bank: Bank) -> list[Subject
         config = method.cls.Config(
             **{**method.defaults(task_of(bank, suite.protocol, shape)), **values}
         )
-        values = config.model_dump(mode="json", include=set(values))
+        typed = config.model_dump(mode="json", include=set(values))
+        # In a suite, a bare list would be a sweep and a bare table a scope.
+        values = {k: [v] if isinstance(v, list | dict) else v for k, v in typed.items()}
         fixed = {**found[method.name].fixed} if method.name in found else {}
         if fixed.setdefault(str(shape), values) != values:
             raise InputError(

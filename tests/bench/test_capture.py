@@ -1,5 +1,6 @@
 """Graph capture. Each test runs on an imitation of a graph, and on a GPU where there is one."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from reference import graphs
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CAPTURED = Acceleration(captured=True)
+SMALL = {"steps": 12, "batch": 4, "filters": 8, "train_ways": 5, "clip": 1}
 CELLS = [
     *[
         (name, "episodic")
@@ -33,7 +35,7 @@ def cell(request, glyphs, monkeypatch):
         monkeypatch.setattr(capture, "rehearse", graphs.rehearse)
 
     def make(method, protocol="episodic", **changes):
-        small = {"steps": 12, "batch": 4, "filters": 8, "train_ways": 5, "clip": 1} | changes
+        small = SMALL | changes
         task = "3w6t:strings" if protocol == "online" else "3w1s"
         experiment = plan(glyphs, method, task, small, protocol=protocol, precision="float32")[0]
         moved = replace(experiment.experiment, device=torch.device(request.param))
@@ -102,3 +104,24 @@ def test_test_episodes_on_a_gpu_equal_the_cpus(glyphs, protocol):
     feeds = [experiment.held_out("test", 5) for experiment in (here, there)]
     images = [feed.renderer(feed.draw(keys).parts[0].places).cpu() for feed, keys in feeds]
     torch.testing.assert_close(*images)
+
+
+@pytest.mark.parametrize("method,protocol", CELLS)
+def test_what_a_gpu_computes_in_another_way_is_the_same(glyphs, monkeypatch, method, protocol):
+    experiment = plan(glyphs, method, "3w1s", SMALL, protocol=protocol, precision="float32")[0]
+    expected, _ = losses(experiment.experiment, Acceleration(), range(2))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    found, _ = losses(experiment.experiment, Acceleration(), range(2))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("method,protocol", CELLS)
+def test_an_update_leaves_nothing_on_the_host(glyphs, monkeypatch, method, protocol):
+    """The meta device has shapes and no values, and refuses to mix with the host's tensors."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    here = plan(glyphs, method, "3w1s", SMALL, protocol=protocol)[0].experiment
+    there = replace(here, device=torch.device("meta"))
+    trainer = there.trainer(there.build(), Acceleration())
+    trainer.feed.show(trainer.model, trainer.episodes(0)).loss().backward()
+    assert next(trainer.model.parameters()).grad.is_meta

@@ -24,3 +24,17 @@ def test_a_suite_a_record_and_weights_of_format_1(glyphs):
     scores = planned.experiment.test(model)
     assert scores.fingerprint == record.scores.fingerprint
     assert scores.accuracy == pytest.approx(record.scores.accuracy, abs=2)
+
+
+def test_a_tuned_suite_and_its_record_of_version_0_2(glyphs):
+    folder = STORED.with_name("stored-0.2")
+    (record,) = records.load_all([folder])
+    assert record.inputs == [("dataset", "glyphs")] and record.cell.compute.compile == "auto"
+    assert kshotbench.report(folder)[["method", "trials"]].values.tolist() == [
+        ["protonet (tuned)", 3]
+    ]
+
+    (planned,) = prepare(folder / "suite.toml", {}, None, [], "cpu", 1, None).cells
+    assert (
+        record.cell.settings.items() <= planned.cell.settings.items() and planned.cell.trials == 3
+    )
