@@ -103,7 +103,7 @@ def read(suite: str | Path) -> Suite:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     for key in ("dataset", "test_dataset"):
         given = values.get(key)
-        if isinstance(given, str) and given not in DATASETS:
+        if isinstance(given, str) and given.strip() and given not in DATASETS:
             beside = path.parent / Path(given.replace("\\", "/")).expanduser()
             values[key] = str(beside) if beside.exists() else given
     return validate(Suite, values, path.name)

@@ -113,3 +113,17 @@ def test_a_worker_with_another_version_is_refused(cluster, glyphs, tmp_path):
     assert outcome.status == 1 and "another version" in outcome.err and not scores_in(".")
     worker("right")
     assert command(*arguments).status == 0 and len(scores_in(".")) == 4
+
+
+def test_tuning_on_a_cluster_gives_the_suite_of_a_local_search(cluster, glyphs):
+    address, worker = cluster
+    worker("only")
+    small = {"methods": ["r2d2"], "tasks": ["2w1s"], "dataset": "glyphs", "steps": 5, "trials": 3}
+    small["settings"] = {"validations": 1, "validation_episodes": 20}
+    files = [
+        kshotbench.tune(out="a", scheduler=address, **small),
+        kshotbench.tune(out="b", **small),
+    ]
+    trials = [{p.name: p.read_text() for p in f.parent.glob("trials/*")} for f in files]
+    assert files[0].read_text() == files[1].read_text()
+    assert trials[0] == trials[1] and len(trials[0]) == 3

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import plan
+from helpers import command, plan
 from kshotbench import InputError
 from kshotbench.bench import suite
 from kshotbench.bench.runner import prepare
@@ -91,3 +91,9 @@ def test_the_key_holds_all_that_decides_a_result(glyphs):
     ]
     assert len(set(keys)) == len(keys)
     assert key(changes={"lr": "3e-3", "augment": 1}) == key()  # The defaults, spelt out.
+
+
+def test_an_empty_dataset_is_not_the_suites_own_folder():
+    Path("empty.toml").write_text('dataset = ""\nmethods = ["nearest"]\ntasks = ["2w1s"]')
+    outcome = command("run", "empty.toml")
+    assert (outcome.status, "Unknown dataset or folder ''" in outcome.err) == (2, True)
