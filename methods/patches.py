@@ -154,16 +154,18 @@ class ImagePatches(NamedTuple):
     @classmethod
     def of(cls, images: Maps, stride: int, moments: bool) -> "ImagePatches":
         planes = (widen if moments else narrow)(images.grid()).movedim(-1, 1)
-        windows = _windows(planes[..., None], stride)[..., 0]
-        values = windows.permute(0, 5, 6, 1, 2, 3, 4).reshape(len(planes), 9 * planes.shape[1], -1)
-        centre, covariance = widen(torch.zeros_like(values[..., :1])), None
-        if moments:
-            centre = values.mean(2, keepdim=True)
-            values = values - centre
-            with full_precision(values):
-                covariance = values.bmm(values.mT) / values.shape[2]
-        values = narrow(values)
-        return cls(torch.cat([values, torch.ones_like(values[:, :1])], 1), centre, covariance)
+        windows = _windows(planes[..., None], stride)[..., 0].permute(0, 5, 6, 1, 2, 3, 4)
+        episodes, size, places = len(planes), 9 * planes.shape[1], windows.shape[4:].numel()
+        values = narrow(planes.new_empty(0)).new_empty(episodes, size + 1, places)
+        values[:, size].fill_(1)
+        if not moments:
+            values[:, :size].view(windows.shape).copy_(windows)
+            return cls(values, widen(planes.new_zeros(episodes, size, 1)), None)
+        exact = windows.reshape(episodes, size, places)
+        centre = exact.mean(2, keepdim=True)
+        values[:, :size].copy_(exact.sub_(centre))
+        with full_precision(exact):
+            return cls(values, centre, exact.bmm(exact.mT) / places)
 
     def respond(
         self, kernel: Tensor, scale: Tensor, shift: Tensor, given: Moments | None
