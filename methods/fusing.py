@@ -46,5 +46,8 @@ def compiled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     # Shapes are fixed, so that a kernel, and its rounding, never depends on what ran before.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
-    options: dict[str, Any] = {"cpp.enable_floating_point_contract_flag": "fast"}
+    options: dict[str, Any] = {
+        "cpp.enable_floating_point_contract_flag": "fast",
+        "size_asserts": False,
+    }
     return torch.compile(function, fullgraph=True, dynamic=False, options=options)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
@@ -122,4 +122,5 @@ def peak_bytes(own: Workload) -> int:
         work()
     assert found.profiler and found.profiler.kineto_results
     events = sorted(found.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return int(max(accumulate((e.nbytes() for e in events if e.name() == "[memory]"), initial=0)))
+    held = np.cumsum([0, *(event.nbytes() for event in events if event.name() == "[memory]")])
+    return int((held - np.minimum.accumulate(held)).max())  # The work may free what came before.
