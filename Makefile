@@ -19,7 +19,7 @@ test: $(VENV)/.dev
 
 # The allocator's settings must be there from a process's start, as they are for a run's workers.
 speed: $(VENV)/.dev
-	$(BIN)/python -c "import os, sys; from kshotbench.bench.workers import tuning; \
+	@$(BIN)/python -c "import os, sys; from kshotbench.bench.workers import tuning; \
 	os.execve(sys.argv[1], sys.argv[1:], os.environ | tuning())" \
 	$(BIN)/pytest tests/benchmarks --benchmark-columns=median,iqr,rounds $(ARGS)
 

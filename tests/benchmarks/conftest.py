@@ -1,6 +1,7 @@
 """Benchmarks. `make speed` runs them, and `make test` does not. They time, and assert no speed."""
 
 from collections import defaultdict
+from statistics import median
 
 import pytest
 
@@ -22,7 +23,9 @@ def timed(benchmark):
         benchmark.group = group
         result = benchmark.pedantic(work, rounds=rounds, warmup_rounds=int(rounds > 1))
         if benchmark.stats:
-            SECONDS[group][side] = benchmark.stats.stats.median / units
+            times = benchmark.stats.stats.data
+            times[:] = [seconds / units for seconds in times]  # The sides do different amounts.
+            SECONDS[group][side] = median(times)
         return result
 
     return time
@@ -31,7 +34,9 @@ def timed(benchmark):
 def pytest_terminal_summary(terminalreporter):
     pairs = {group: sides for group, sides in SECONDS.items() if len(sides) == 2}
     if pairs:
-        terminalreporter.section("the first side's speed over the second's, for the same work")
+        terminalreporter.section("ratio, and each side's units of work a second")
     for group, sides in pairs.items():
         (first, ours), (second, theirs) = sides.items()
-        terminalreporter.write_line(f"{theirs / ours:6.1f}  {group}: {first} / {second}")
+        terminalreporter.write_line(
+            f"{theirs / ours:6.1f}  {group}: {first} {1 / ours:,.1f}, {second} {1 / theirs:,.1f}"
+        )

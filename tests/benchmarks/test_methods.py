@@ -1,6 +1,7 @@
 """Sampling, training and evaluation, each beside its baseline."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -11,9 +12,9 @@ WORKLOADS = {name: {"methods": [name]} for name in api.bare_names("episodic")} |
 SIDES = ["ours", "baseline"]
 WIDE = {
     "20w5s": {"tasks": ["20w5s"]},
-    "84x84": {"image_size": 84, "episodes": 200},
-    "batch 1": {"batch": 1},
-    "batch 256": {"batch": 256, "train_ways": 0},
+    "84x84 colour": {"image_size": 84, "channels": 3},
+    "batch 1": {"batch": 1, "protonet.train_ways": 0},
+    "batch 256": {"batch": 256, "protonet.train_ways": 0},
     "10,000 episodes": {"episodes": 10_000},
 }
 
@@ -28,9 +29,8 @@ def compare(timed, group, side, cell, phase):
     _, model, plain = baseline(cell)
     work = contest.workload(*((cell, phase) if side == "ours" else (plain, phase, model)))
     if work.begin and side == "ours":  # The whole test, with the features that it computes once.
-        work = replace(work, repeat=lambda: cell.test(model), episodes=work.total)
-        model = contest.ready(cell)
-    timed(f"{group}, {phase}", side, work.repeat, work.episodes, 1 if work.episodes > 500 else 5)
+        work = replace(work, repeat=partial(cell.test, contest.ready(cell)), episodes=work.total)
+    timed(f"{group}, {phase}", side, work.repeat, work.episodes, 1 if work.episodes > 5000 else 3)
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -45,6 +45,7 @@ def test_method(timed, dataset, name, phase, side):
 @pytest.mark.parametrize("name", ["protonet", "ntm-mann", "maml"])
 @pytest.mark.parametrize("width", WIDE)
 def test_width(timed, dataset, width, name, side):
+    dataset = "glyphs" if "colour" in width else dataset  # Omniglot would take gigabytes.
     cell = experiment({"methods": [name], "compile": "off", **WIDE[width]}, dataset)
     compare(timed, f"{name}, {width}", side, cell, "eval" if "episodes" in width else "train")
 
@@ -63,4 +64,4 @@ def test_sampling(timed, dataset, batch, side):
                 images, _ = theirs.feed.sample(batch)
         return images
 
-    assert timed(f"sampling, batch {batch}", side, sample).shape[:2] == (batch, 10)
+    assert timed(f"sampling, batch {batch}", side, sample, 16 * batch).shape[:2] == (batch, 10)
