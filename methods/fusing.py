@@ -25,13 +25,20 @@ def fused(function: Callable[P, Result]) -> Callable[P, Result]:
 
     @wraps(function)
     def run(*arguments: P.args, **named: P.kwargs) -> Result:
-        if torch.compiler.is_compiling() or named or not (runner := _RUNNER.get()):
+        if named or torch.compiler.is_compiling():
             return function(*arguments, **named)
-        with running(None):
-            result: Result = runner(function, arguments)
+        result: Result = _call(function, arguments)
         return result
 
     return run
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Apart from the wrapper, which is pickled whole with a notebook's function."""
+    if not (runner := _RUNNER.get()):
+        return function(*arguments)
+    with running(None):
+        return runner(function, arguments)
 
 
 def running(runner: Runner | None) -> AbstractContextManager[object]:

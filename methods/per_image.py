@@ -27,10 +27,15 @@ def per_image(function: Callable[[Owner, Tensor], Tensor]) -> Callable[[Owner, T
 
     @wraps(function)
     def recalling(owner: Owner, images: Tensor) -> Tensor:
-        lookup = _LOOKUP.get()
-        return lookup(MethodType(function, owner), images) if lookup else function(owner, images)
+        return _call(MethodType(function, owner), images)
 
     return recalling
+
+
+def _call(encode: Encode, images: Tensor) -> Tensor:
+    """Apart from the wrapper, which is pickled whole with a notebook's class."""
+    lookup = _LOOKUP.get()
+    return lookup(encode, images) if lookup else encode(images)
 
 
 def looking_up(lookup: Lookup | None) -> AbstractContextManager[object]:

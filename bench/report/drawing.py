@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from colorsys import rgb_to_hls
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +14,7 @@ import matplotlib
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -27,6 +29,7 @@ BUILT_IN = [
 PALETTE: tuple[str, ...] = tuple(sns.color_palette("colorblind").as_hex())
 OTHERS = ("#332288", "#882255", "#117733", "#000000", "#999933", "#aa4499")
 """Black, and five of Paul Tol's muted colours."""
+SHADES = (0.14, 0.24, 0.52, 0.62, 0.72)
 MARKERS, DASHES = "osD^vP*X<>", ("", (4, 2), (1, 1.5), (5, 1.5, 1, 1.5))
 Save = Callable[[Figure], None]
 
@@ -67,7 +70,7 @@ class Style(NamedTuple):
 
 
 def styles(labels: Iterable[str]) -> dict[str, Style]:
-    """A method's colour depends on its name alone. Its variants differ in marker and dashes."""
+    """A method's colour depends on its name alone. Its variants are shades of it."""
     found, used = {}, Counter[str]()
     for label in sorted(set(labels)):
         family = label.split(" ")[0].partition(":")[0]
@@ -75,15 +78,19 @@ def styles(labels: Iterable[str]) -> dict[str, Style]:
         colour = PALETTE[place] if family in BUILT_IN else OTHERS[place % len(OTHERS)]
         turn = used[colour]
         marker = MARKERS[((PALETTE + OTHERS).index(colour) + turn) % len(MARKERS)]
-        found[label] = Style(colour, marker, DASHES[turn % len(DASHES)])
         used[colour] += 1
+        if label != family:
+            lightness = SHADES[crc32(label.encode()) % len(SHADES)]
+            saturation = rgb_to_hls(*to_rgb(colour))[2]
+            colour = to_hex(sns.set_hls_values(colour, l=lightness, s=min(saturation, 0.65)))
+        found[label] = Style(colour, marker, DASHES[turn % len(DASHES)])
     return found
 
 
 def lines(panel: Axes, data: pd.DataFrame, looks: Mapping[str, Style], legend: bool) -> None:
     """A line for each `name` through its `x` and `y`, with a band over the range of the seeds."""
     sns.lineplot(
-        data, x="x", y="y", hue="name", style="name", errorbar=("pi", 100), markersize=4,
+        data, x="x", y="y", hue="name", style="name", errorbar=("pi", 100), markersize=6,
         palette={name: style.color for name, style in looks.items()},
         markers={name: style.marker for name, style in looks.items()},
         dashes={name: style.dashes for name, style in looks.items()},

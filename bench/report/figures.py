@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.drawing import (
@@ -22,6 +22,7 @@ from kshotbench.bench.report.drawing import (
     styles,
 )
 from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.layout import thousands
 from kshotbench.bench.report.ranking import CLASSES
 
 LABEL = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
@@ -79,6 +80,9 @@ class Figures:
             for panel, x in zip(figure.subplots(1, 2, sharey=True), data.columns[2:], strict=True):
                 lines(panel, data.assign(x=data[x]), self.styles, legend=False)
                 panel.set(xlabel=f"{x} of training", ylabel="validation accuracy, %")
+                ends = data.groupby("name")[x].max()
+                if ends.max() > 8 * ends.min() and data[x].min() > 0:  # Or short runs would vanish.
+                    _logarithmic(panel, data[x].min(), ends.max())
             self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
 
     def pareto(self, own: Part, save: Save) -> None:
@@ -99,14 +103,9 @@ class Figures:
                     points += [(x, entry.sample.accuracy)] * rival
                 if best := front(points):
                     panel.step(*zip(*best, strict=True), where="post", color="0.4", lw=1, zorder=1)
-                panel.set(xscale="log", xlabel=f"{phase} episodes a second", ylabel=ACCURACY)
-                low, high = panel.get_xlim()
-                panel.set_xlim(low / 1.3, high * 1.3)
-                panel.xaxis.set_major_locator(
-                    LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-                )
-                panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-                panel.xaxis.set_minor_formatter(NullFormatter())
+                panel.set(xlabel=f"{phase} episodes a second", ylabel=ACCURACY)
+                rates = list(filter(None, map(speed, own)))
+                _logarithmic(panel, min(rates), max(rates))
             self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
 
     def series(self, axis: str) -> dict[str, list[Entry]]:
@@ -182,6 +181,14 @@ def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         if not best or point[1] > best[-1][1]:
             best.append(point)
     return best
+
+
+def _logarithmic(panel: Axes, low: float, high: float) -> None:
+    panel.set_xlim(low / 1.6, high * 1.6)
+    panel.set_xscale("log")
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: thousands(x)))
+    panel.xaxis.set_minor_formatter(NullFormatter())
 
 
 def _dashes(pattern: object) -> object:

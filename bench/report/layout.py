@@ -60,8 +60,8 @@ def number(value: float | None) -> Value:
     return Value(f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}", value)
 
 
-def thousands(count: int) -> str:
-    return f"{count / 1000:,g}k" if count >= 1000 else str(count)
+def thousands(count: float) -> str:
+    return f"{count / 1000:,g}k" if count >= 1000 else f"{count:g}"
 
 
 def span(values: Sequence[int]) -> Value:

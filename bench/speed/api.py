@@ -95,11 +95,12 @@ def plan(
         grids = {"": {"methods": bare_names(given.get("protocol", "episodic")), **given}}
         if dataset is None and given.keys() <= HOW:
             grids |= {name: {**own, **given} for name, own in PEERS.items()}
-    runs = {
-        name: prepare(suite or BASE, own, dataset, plugins if suite else (), device, 1, Path())
-        for name, own in grids.items()
-    }
-    return [(name, planned) for name, run in runs.items() for planned in run.cells]
+    cells = []
+    for name, own in grids.items():
+        run = prepare(suite or BASE, own, dataset, plugins if suite else (), device, 1, Path())
+        dataset = run.suite.dataset  # If Omniglot cannot be had, that is found out once.
+        cells += [(name, planned) for planned in run.cells]
+    return cells
 
 
 def bare_names(protocol: object) -> list[str]:
@@ -133,7 +134,10 @@ def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
                 **{"method": cell.method, "task": str(cell.task), "protocol": cell.protocol},
             }
             hardware = describe(planned.experiment.device, cell.compute)
-            rows += [about | row | {"hardware": hardware} for row in outcome.result]
+            rows += [
+                about | row | {"dataset": cell.dataset.name, "hardware": hardware}
+                for row in outcome.result
+            ]
     return Timed(pd.DataFrame(rows), failures)
 
 

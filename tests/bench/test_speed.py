@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import kshotbench
 from helpers import command, distance, episode, needs_learn2learn, noise_bank, plan
 from kshotbench import Method, per_image, register
 from kshotbench.bench import recall, scoring, timing
@@ -89,6 +90,8 @@ def test_the_command_gives_each_phase_beside_its_baseline(glyphs):
         ratio = float(row["episodes_per_s"]) / float(row["baseline"])
         assert float(row["ratio"]) == pytest.approx(ratio, abs=0.01)
     assert float(rows[0]["peak_mib"]) > 1 and float(rows[0]["ceiling"]) > 0
+    small = {"dataset": "glyphs", "seconds": 0.02, "settings": {"episodes": 20}, "quiet": True}
+    assert list(kshotbench.speed(methods=["nearest"], **small).columns) == list(rows[0])
     table = command("speed", "homework", "--method", "lstm-mann:paper", *given).out
     assert "nn.LSTM" in table and max(map(len, table.splitlines())) <= 80
 
@@ -175,3 +178,18 @@ def test_the_memory_of_scoring_does_not_grow_with_the_episodes(protocol, monkeyp
         )
 
     assert peak(8000) < 1.05 * peak(2000)
+
+
+def test_a_notebooks_method_takes_its_marks_to_the_workers(glyphs):
+    @kshotbench.fused
+    def doubled(values):
+        return 2 * values
+
+    @register("marked")
+    class Marked(ProtoNet):
+        @per_image
+        def embed(self, images):
+            return doubled(self.encoder(images))
+
+    small = {"dataset": "glyphs", "tasks": ["3w1s"], "steps": 2, "episodes": 50, "quiet": True}
+    assert kshotbench.run(methods=["marked"], **small)["accuracy"].item() > 35
