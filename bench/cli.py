@@ -137,15 +137,14 @@ def report(
     filters = Filters(datasets, methods, tasks, protocols)
     with messages():
         board = api.Leaderboard.read(folders or [], filters, levels or [])
-    if form in ("table", "all") and not (out and form == "table"):
-        print(board.show(_styled()), end="")
     if form == "all":
+        print(board.show(_styled()), end="")
         board.publish(out := out or RESULTS / "leaderboard", not plain)
         print(f"The page, the tables and the figures are in {out}", file=sys.stderr)
     elif out:
         write_text(out, board.render(form, not plain))
-    elif form != "table":
-        print(board.render(form, not plain), end="")
+    else:
+        print(board.show(_styled()) if form == "table" else board.render(form, not plain), end="")
 
 
 @app.command()
@@ -310,7 +309,7 @@ def predict(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Else a large report spends a third of its time collecting.
+    gc.set_threshold(100_000)  # Else a large report keeps walking all its records.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows would refuse ± and names.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

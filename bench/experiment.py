@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -34,7 +34,7 @@ def task_of(bank: Bank, protocol: str, shape: Shape, turn: bool = True) -> Task:
     return Task(image_shape=bank.pixels.image_shape, **fields)
 
 
-def is_trained(config: Settings) -> bool:
+def is_trained(config: Settings) -> TypeGuard[Training]:
     return isinstance(config, Training) and config.steps > 0
 
 
@@ -57,7 +57,7 @@ class Experiment:
 
     @cached_property
     def acceleration(self) -> Acceleration:
-        if not isinstance(self.config, Training) or not self.config.steps:
+        if not is_trained(self.config):
             return Acceleration()
         with self._own_randomness():
             return acceleration.choose(
@@ -67,6 +67,9 @@ class Experiment:
     def computed(self, **changes: object) -> "Experiment":
         compute = self.cell.compute.model_copy(update=changes)
         return replace(self, cell=self.cell.model_copy(update={"compute": compute}))
+
+    def eager(self) -> "Experiment":
+        return self.computed(compile="off", graphs=False)
 
     def source(self) -> "Experiment":
         """The experiment whose training gives this one its weights."""

@@ -41,7 +41,7 @@ def forecast(cells: Sequence[Planned], out: Path, jobs: int) -> Iterator[str]:
 
 def _probe(planned: Experiment) -> tuple[float, float]:
     """A quick guess at the seconds of a training step and of a test episode, uncompiled."""
-    experiment = planned.computed(compile="off", graphs=False)
+    experiment = planned.eager()
     model = experiment.build()
     (tested,) = timing.rates([timing.testing(experiment, model)], 0.05, 1)
     if not is_trained(experiment.config):

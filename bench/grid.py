@@ -82,6 +82,8 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
         resolved = config.model_dump(mode="json")
         usual = method.cls.Config(**defaults).model_dump(mode="json")
         inputs = method.cls.inputs(config)
+        changed = [key for key in resolved if resolved[key] != usual[key]]
+        options = _inputs(suite, bank, method.cls)
         for seed in suite.seeds:
             cell = Cell(
                 dataset=Dataset(name=bank.name, digest=bank.digest, synthetic=bank.synthetic),
@@ -105,7 +107,6 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
             weights = (
                 _weights_name(source, code(source.cls) + inputs) if is_trained(config) else None
             )
-            changed = [key for key in resolved if resolved[key] != usual[key]]
             cells.setdefault(
                 cell.key,
                 Planned(
@@ -114,7 +115,7 @@ def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) 
                     weights,
                     code(method.cls),
                     suite.checkpoint_seconds,
-                    _inputs(suite, bank, method.cls),
+                    options,
                 ),
             )
     return list(cells.values())

@@ -12,6 +12,7 @@ from kshotbench.bench.recall import Recall
 from kshotbench.bench.records import Scores
 from kshotbench.datasets.keys import Keys
 from kshotbench.methods.base import Method
+from kshotbench.methods.ops import one_hot
 from kshotbench.methods.per_image import looking_up
 
 PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28}
@@ -70,7 +71,7 @@ def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -
 
 def _instances(labels: Tensor, ways: int) -> Tensor:
     """labels [B,T] -> [B,T,INSTANCES], whether this is a label's first, second... appearance"""
-    seen = (labels[..., None] == torch.arange(ways, device=labels.device)).cumsum(1)
+    seen = one_hot(labels, labels, ways).cumsum(1)
     return seen.gather(2, labels[..., None]) == torch.arange(1, INSTANCES + 1, device=labels.device)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from kshotbench.bench.report import selection
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.layout import DASH, Table, budget
-from kshotbench.bench.report.ranking import CLASSES, Standings, differences
+from kshotbench.bench.report.ranking import CLASSES, classes_of, differences
 from kshotbench.bench.report.selection import Filters, Names
 from kshotbench.bench.report.statistics import LEVEL, Differences
 from kshotbench.errors import InputError
@@ -46,7 +46,7 @@ class Comparison:
         tasks = group(entries, lambda entry: (entry.table, entry.task)).values()
         self.names = first, second
         self.pairs = [(_pick(first, own), _pick(second, own)) for own in tasks]
-        self.classes = Standings(entries).classes
+        self.classes = classes_of(entries)
         whole = [(one, other) for one, other in self.pairs if one and other and one is not other]
         if not whole:
             raise InputError(f"{first} and {second} have no task in common. Run both on one.")

@@ -123,14 +123,12 @@ class Entry:
         )
 
     @cached_property
-    def curves(self) -> list[Record]:
-        """The seeds that have a learning curve for this task."""
-        own = not self.first.history.pretrained or self.task == PROBE
-        return [record for record in self.records if own and record.history.curve]
-
-    @cached_property
     def timed_curves(self) -> list[Record]:
-        return [r for r in self.curves if r.provenance["hardware"] == self.cost.hardware]
+        """The seeds that have a learning curve for this task, on the hardware of `cost`."""
+        if self.first.history.pretrained and self.task != PROBE:
+            return []
+        local = (r for r in self.records if r.provenance["hardware"] == self.cost.hardware)
+        return [record for record in local if record.history.curve]
 
     def seconds_to(self, accuracy: float) -> float | None:
         """Of training, until most seeds have had a validation this good. None if they never do."""

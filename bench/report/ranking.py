@@ -11,6 +11,7 @@ from kshotbench.bench.report.statistics import Differences
 
 CLASSES = ["", "transductive", "outside data", "transductive, outside data", "FAILED THE AUDIT"]
 """What is ranked apart, as the end of its table's title."""
+FAILED = len(CLASSES) - 1
 MOST_RANKED = 1000
 """In one task. Every pair is tested, so the entries below these get no rank."""
 
@@ -24,18 +25,23 @@ class Contest:
     """Whether the row's entry is better than the column's, beyond chance."""
 
 
+def classes_of(entries: Sequence[Entry]) -> dict[Entry, int]:
+    """Where in CLASSES each belongs. A method that failed the audit on one task moves whole."""
+    failed = {(entry.table, entry.label) for entry in entries if entry.faults}
+
+    def kind(entry: Entry) -> int:
+        if (entry.table, entry.label) in failed:
+            return FAILED
+        return entry.first.transductive + 2 * entry.first.outside_data
+
+    return {entry: kind(entry) for entry in entries}
+
+
 class Standings:
     def __init__(self, entries: Sequence[Entry]) -> None:
-        # A method that failed the audit on one task moves whole.
-        failed = {(e.table, e.label) for e in entries if e.faults}
-        self.classes = {
-            e: 4
-            if (e.table, e.label) in failed
-            else e.first.transductive + 2 * e.first.outside_data
-            for e in entries
-        }
+        self.classes = classes_of(entries)
         rivals = group(entries, lambda e: (e.table, e.task, self.classes[e]))
-        self.contests = [_contest(own) for (*_, kind), own in rivals.items() if kind != 4]
+        self.contests = [_contest(own) for (*_, kind), own in rivals.items() if kind != FAILED]
         self.ranks = {
             entry: 1 + int(losses)
             for contest in self.contests

@@ -1,7 +1,7 @@
 """Intervals and paired tests that cover both training seeds and test episodes.
 
 Scores form a table of seeds by episodes. The seeds' means and the episodes' means each give a t
-interval, and the two are added in quadrature (Banerjee 1961). The noise of single scores is in
+interval, and the two are added in quadrature. The noise of single scores is in
 both, so it is taken out of the episodes' part.
 """
 

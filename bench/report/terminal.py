@@ -14,7 +14,7 @@ GAP, NARROWEST = "  ", 15
 
 
 def render(tables: Iterable[Table], styled: bool = False) -> str:
-    """rich lays out about a thousand rows a second, and a report can have tens of thousands."""
+    """Plain padding, since a report can have tens of thousands of rows."""
     width, lines = shutil.get_terminal_size().columns, []
     for table in tables:
         lines += [*_wrap(table.title, width), ""]

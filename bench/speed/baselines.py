@@ -43,7 +43,7 @@ class Plain(Experiment):
 
 
 def baseline(ours: Experiment) -> Baseline:
-    cell = ours.computed(precision="float32", compile="off", graphs=False).cell
+    cell = ours.eager().computed(precision="float32").cell
     experiment = Plain(cell, ours.cls, ours.bank, ours.device)
     name, model = _eager(experiment.build())
     return Baseline(name, model.to(experiment.device), experiment)
@@ -94,7 +94,7 @@ class L2lPlainMaml(L2lMaml):
 
 
 class L2lProtoNet(Method):
-    """As in learn2learn's example, which is faster than its PrototypicalClassifier's own means."""
+    """learn2learn's distance, to class means that are taken without a loop over the classes."""
 
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)

@@ -72,12 +72,11 @@ def run(experiment: Experiment, seconds: float, _: Path, report: Report) -> list
 
 
 def _rows(experiment: Experiment, seconds: float, report: Report) -> Iterator[dict[str, object]]:
-    uncompiled = experiment.computed(compile="off", graphs=False)
     done = experiment.acceleration.model_dump(exclude={"notes"})
     for index, phase in enumerate(every := phases(experiment)):
         both = pair(experiment, phase)
         ours, theirs = timing.rates(both[:2], seconds)
-        counted = workload(uncompiled, phase) if any(done.values()) else both.ours
+        counted = workload(experiment.eager(), phase) if any(done.values()) else both.ours
         first = _operations(counted.begin) if counted.begin else 0
         operations = counted.each(_operations(counted.repeat), first)
         best = _best_rate(experiment.device, experiment.cell.compute.precision)

@@ -1,6 +1,5 @@
 """One method's search. It depends only on the scores so far, so it resumes exactly."""
 
-import warnings
 from typing import NamedTuple
 
 import optuna
@@ -23,14 +22,9 @@ class Search:
 
     def __init__(self, subject: Subject) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
-            sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
-        self.subject, self.study = (
-            subject,
-            optuna.create_study(direction="maximize", sampler=sampler),
-        )
+        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
+        self.subject = subject
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
         self.trials: list[Trial] = []
         self.open: list[tuple[optuna.Trial | None, Values]] = []
 

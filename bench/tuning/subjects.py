@@ -19,7 +19,7 @@ Values = Mapping[str, object]
 @dataclass(frozen=True)
 class Subject:
     method: Entry
-    fixed: Mapping[str, Values]
+    fixed: dict[str, Values]
     """What the suite and the options set, by task."""
 
     @property
@@ -46,13 +46,12 @@ def subjects_of(suite: Suite, flags: settings.Layer, bank: Bank) -> list[Subject
         typed = config.model_dump(mode="json", include=set(values))
         # In a suite, a bare list would be a sweep and a bare table a scope.
         values = {k: [v] if isinstance(v, list | dict) else v for k, v in typed.items()}
-        fixed = {**found[method.name].fixed} if method.name in found else {}
+        fixed = found.setdefault(method.name, Subject(method, {})).fixed
         if fixed.setdefault(str(shape), values) != values:
             raise InputError(
                 f"{method.name} has several sets of settings at {shape}. Tuning gives it one, so "
                 "leave out the sweep."
             )
-        found[method.name] = Subject(method, fixed)
     return list(found.values())
 
 
