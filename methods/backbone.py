@@ -6,9 +6,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kshotbench.methods.base import Method, Task, Training
-from kshotbench.methods.encoders import Encoder
+from kshotbench.methods.encoders import Encoder, encode
 from kshotbench.methods.ops import class_means, cosine, unit
-from kshotbench.methods.per_image import per_image
 from kshotbench.methods.search import Between
 
 RAVI = {"encoder": "conv4", "last_relu": True, "pretraining": "linear", "lr": 3e-3, "batch": 128}
@@ -44,13 +43,8 @@ class Backbone(Method):
             return logits
         return self.config.scale * unit(features) @ unit(self.classifier.weight).T
 
-    @per_image
-    def embed(self, images: Tensor) -> Tensor:
-        features: Tensor = self.encoder(images)
-        return features
-
     def adapt(self, images: Tensor, labels: Tensor) -> Any:
-        return class_means(unit(self.embed(images)), labels, self.task.ways)
+        return class_means(unit(encode(self.encoder, images)), labels, self.task.ways)
 
     def predict(self, state: Any, images: Tensor) -> Tensor:
-        return cosine(self.embed(images), state)
+        return cosine(encode(self.encoder, images), state)

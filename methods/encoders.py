@@ -22,6 +22,7 @@ from kshotbench.methods.patches import (
     as_matrix,
     patches,
 )
+from kshotbench.methods.per_image import per_image
 
 FILTERS = {"small": 32, "conv4": 64}
 MOMENTUM = 0.1
@@ -120,3 +121,10 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.through(images.movedim(-3, -1), slice(None)).flatten(-3)
+
+
+@per_image
+def encode(encoder: nn.Module, images: Tensor) -> Tensor:
+    """The features of the images [B,T,C,H,W] of episodes. Scoring encodes each image once."""
+    features: Tensor = encoder(images)
+    return features

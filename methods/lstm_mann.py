@@ -26,6 +26,11 @@ PLAIN: Values = {"start": "plain", "hidden": 200}
 HOMEWORK: Values = {"hidden": 128, "readout": "recurrent", "augment": 0, "quarter_turns": False}
 
 
+def recipe(task: Task) -> Values:
+    """A slot's units are all that the LSTM has to tell images apart by, so many ways need more."""
+    return {} if task.protocol == "online" else {"hidden": min(max(512, 64 * task.ways), 2048)}
+
+
 def paper(task: Task) -> Values:
     """The homework's network, or in the online protocol the LSTM baseline of Santoro et al."""
     if task.protocol == "online":
@@ -37,6 +42,7 @@ def paper(task: Task) -> Values:
 
 @register(
     "lstm-mann",
+    recipe,
     variants={
         "paper": paper,
         "pixels": {"encoder": "pixels", "hidden": 256, "lr": 1e-3, "batch": 16, "steps": 4000},

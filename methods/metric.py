@@ -4,9 +4,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from kshotbench.methods.base import Count, Method, Task, Training
-from kshotbench.methods.encoders import Encoder
+from kshotbench.methods.encoders import Encoder, encode
 from kshotbench.methods.ops import widen
-from kshotbench.methods.per_image import per_image
 
 
 class Metric(Method):
@@ -21,9 +20,8 @@ class Metric(Method):
         super().__init__(task, config)
         self.encoder = Encoder(task, config)
 
-    @per_image
     def embed(self, images: Tensor) -> Tensor:
-        return widen(self.encoder(images))
+        return widen(encode(self.encoder, images))
 
     def ways(self, labels: Tensor) -> int:
         return labels.shape[1] // self.task.shots if self.training else self.task.ways

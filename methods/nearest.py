@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kshotbench.methods.backbone import RAVI, Backbone
 from kshotbench.methods.base import Method, Settings
+from kshotbench.methods.encoders import encode
 from kshotbench.methods.ops import cosine, one_hot
 from kshotbench.methods.registry import register
 
@@ -58,7 +59,7 @@ class NearestPretrained(Backbone):
     trained_as = Backbone
 
     def adapt(self, images: Tensor, labels: Tensor) -> Seen:
-        return Seen(self.embed(images), one_hot(labels, images, self.task.ways))
+        return Seen(encode(self.encoder, images), one_hot(labels, images, self.task.ways))
 
     def predict(self, state: Seen, images: Tensor) -> Tensor:
-        return nearest(self.embed(images), state)
+        return nearest(encode(self.encoder, images), state)

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from kshotbench.methods.base import Method, Task, Training
-from kshotbench.methods.encoders import Encoder
+from kshotbench.methods.encoders import Encoder, encode
 from kshotbench.methods.ops import full_precision, lstm_update, narrow, one_hot, tanh, widen
-from kshotbench.methods.per_image import per_image
 from kshotbench.methods.tied import Tied, product
 
 State = TypeVar("State")
@@ -45,12 +44,8 @@ class Recurrent(Method, Generic[State]):
         raise NotImplementedError
 
     def embed(self, images: Tensor) -> Tensor:
-        return self._encode(images) if len(self.encoder.blocks) else self.encoder(images)
-
-    @per_image
-    def _encode(self, images: Tensor) -> Tensor:
-        features: Tensor = self.encoder(images)
-        return features
+        plain = self.config.encoder == "pixels"  # Looking them up would be no faster.
+        return self.encoder(images) if plain else encode(self.encoder, images)
 
     def adapt(self, images: Tensor, labels: Tensor) -> State:
         features = self.embed(images)
