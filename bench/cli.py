@@ -170,6 +170,24 @@ def compare(
 
 
 @app.command()
+def verify(
+    rerun: Annotated[Path, typer.Argument(metavar="RERUN", help="Your results folder.")],
+    reference: Annotated[Path, typer.Argument(metavar="REFERENCE", help="The one to repeat.")],
+    form: PlainFormat = "table",
+) -> None:
+    """Say whether cells that you ran again agree with someone else's records."""
+    from kshotbench.bench.report import formats
+    from kshotbench.bench.report.verification import Verification
+    from kshotbench.console import messages
+
+    write = formats.plain(form)
+    with messages():
+        found = Verification(rerun, reference)
+    print(write(found.frame, found.tables()), end="")
+    raise typer.Exit(0 if found.passed else 1)
+
+
+@app.command()
 def tune(
     suite: SuiteName = "quick",
     trials: Annotated[int, option("--trials", "N", "For each method. Default: 20.")] = 20,
@@ -278,12 +296,12 @@ def data(
     out: Annotated[Path | None, option("--out", "FILE.png", "For the contact sheet.")] = None,
 ) -> None:
     """Show a dataset's classes, splits and possible tasks, and save a contact sheet."""
-    from kshotbench.bench import inspection, suite
+    from kshotbench.bench import inspection, suite, suite_files
     from kshotbench.bench.report.selection import RESULTS
     from kshotbench.console import messages
     from kshotbench.datasets import catalog
 
-    options = suite.override(suite.read("quick"), dict(map(_pair, changes or []))).options()
+    options = suite.override(suite_files.read("quick"), dict(map(_pair, changes or []))).options()
     with messages():
         bank = catalog.load(dataset, options)
     print(*inspection.describe(bank), sep="\n")

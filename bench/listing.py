@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from kshotbench.bench.protocols import PROTOCOLS
-from kshotbench.bench.suite import built_in
+from kshotbench.bench.suite_files import built_in
 from kshotbench.datasets.catalog import DATASETS
 from kshotbench.methods.base import Task, Training
 from kshotbench.methods.discovery import entries

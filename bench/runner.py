@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 
 import pandas as pd
 
-from kshotbench.bench import grid, settings
+from kshotbench.bench import grid, settings, suite_files
 from kshotbench.bench import suite as suites
 from kshotbench.bench.execution import Execution
 from kshotbench.bench.executors import Crew, Executor, Local
@@ -127,10 +127,10 @@ def prepare(
     given = {key: value for key, value in options.items() if value is not None}
     own = suites.Suite.model_fields.keys() - {"steps"}
     flags = settings.nest({key: value for key, value in given.items() if key not in own})
-    written = name if isinstance(name, suites.Suite) else suites.read(name)
+    written = name if isinstance(name, suites.Suite) else suite_files.read(name)
     added = [method for file in plugins for method in load_plugin(file) if ":" not in method]
     suite = suites.override(written, {key: value for key, value in given.items() if key in own})
-    if "methods" not in given and str(name) in suites.built_in():
+    if "methods" not in given and str(name) in suite_files.built_in():
         suite = suite.model_copy(update={"methods": [*suite.methods, *added]})
     grid.check_names(suite, written.methods, flags)
     if jobs is not None and jobs < 1:

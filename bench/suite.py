@@ -1,9 +1,7 @@
-"""Suites: the TOML files that say what to run, and the flags that override them."""
+"""A suite: what to run, and the flags that override it. Reports read its defaults, so no torch."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -19,10 +17,8 @@ from pydantic import (
 )
 
 from kshotbench.datasets.bank import Options
-from kshotbench.datasets.catalog import DATASETS
 from kshotbench.errors import InputError, unknown
 
-BUILT_IN = Path(__file__).with_name("suites")
 Model = TypeVar("Model", bound=BaseModel)
 Names = Annotated[list[str], Field(min_length=1)]
 Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
@@ -82,31 +78,6 @@ class Suite(Grid):
         """The methods, tasks and own settings of the main grid and of each further one."""
         grids = (Grid(), *self.also)
         return [(g.methods or self.methods, g.tasks or self.tasks, g.settings) for g in grids]
-
-
-def built_in() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-
-
-def read(suite: str | Path) -> Suite:
-    """A built-in suite by its name, or a TOML file, whose paths start from its own folder."""
-    path = built_in().get(str(suite), Path(suite))
-    if not path.is_file():
-        if path.suffix or len(path.parts) > 1:
-            raise InputError(f"There is no suite file {path}. Check the path.")
-        raise unknown("suite", str(suite), built_in())
-    try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    for key in ("dataset", "test_dataset"):
-        given = values.get(key)
-        if isinstance(given, str) and given.strip() and given not in DATASETS:
-            beside = path.parent / Path(given.replace("\\", "/")).expanduser()
-            values[key] = str(beside) if beside.exists() else given
-    return validate(Suite, values, path.name)
 
 
 def override(suite: Suite, flags: Mapping[str, object]) -> Suite:

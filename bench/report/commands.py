@@ -4,19 +4,10 @@ import json
 import shlex
 
 from kshotbench.bench.report.entries import Entry
+from kshotbench.bench.suite import Suite
 
-USUAL = {
-    "queries": 15,
-    "eval_seed": 0,
-    "validations": 5,
-    "validation_episodes": 200,
-    "test_curve": False,
-    "traces": False,
-    "threads": 1,
-    "compile": "auto",
-    "graphs": False,
-}
-"""The keys of a suite that a cell records, with the values that need not be said."""
+USUAL = {key: field.default for key, field in Suite.model_fields.items()}
+"""What need not be said."""
 
 
 def command(entry: Entry) -> str:
@@ -28,7 +19,7 @@ def command(entry: Entry) -> str:
         **{"validations": validation.times, "validation_episodes": validation.episodes},
         **compute.model_dump(exclude={"device"}),
     }
-    changes = {key: value for key, value in suite.items() if value != USUAL.get(key)}
+    changes = {key: value for key, value in suite.items() if value != USUAL[key]}
     for key in first.changed:
         # A suite has a key of this name too, which is about the data.
         changes[f"{cell.method}.{key}" if key == "quarter_turns" else key] = cell.settings[key]

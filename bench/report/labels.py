@@ -33,11 +33,11 @@ def gather(records: Sequence[Record]) -> list[Entry]:
 def _labels(namesakes: Sequence[Record]) -> list[str]:
     """The method's name, its changed settings, and whatever else tells the records apart."""
     alone = len(namesakes) == 1
-    facts: list[dict[str, object]] = [
-        dict(r.cell.settings) if alone else _facts(r.cell) for r in namesakes
+    known: list[dict[str, object]] = [
+        dict(r.cell.settings) if alone else facts(r.cell) for r in namesakes
     ]
     kinds = group(range(len(namesakes)), lambda index: bool(namesakes[index].cell.trials))
-    varying = set[str]().union(*(_varying([facts[i] for i in own]) for own in kinds.values()))
+    varying = set[str]().union(*(_varying([known[i] for i in own]) for own in kinds.values()))
     shown = [
         set(record.changed) - (IN_COLUMNS - varying) - set(record.tuned) for record in namesakes
     ]
@@ -45,23 +45,24 @@ def _labels(namesakes: Sequence[Record]) -> list[str]:
         shown = [keys | varying for keys in shown]
 
     def label(index: int) -> str:
-        named = [f"{key}={facts[index][key]}" for key in sorted(shown[index] & facts[index].keys())]
+        named = [f"{key}={known[index][key]}" for key in sorted(shown[index] & known[index].keys())]
         cell = namesakes[index].cell
         return " ".join([cell.method, *["(tuned)"] * bool(cell.trials), *named])
 
     for twins in group(range(len(namesakes)), label).values():
-        differing = _varying([facts[index] for index in twins])
+        differing = _varying([known[index] for index in twins])
         for index in twins:
             shown[index] |= differing
     return [label(index) for index in range(len(namesakes))]
 
 
-def _facts(cell: Cell) -> dict[str, object]:
+def facts(cell: Cell) -> dict[str, object]:
+    """All that can tell two cells of one method and task apart, but the seed and the data."""
     parts = cell.model_dump(include={"test", "validation", "compute"})
     rest = {f"{part}.{key}": value for part, own in parts.items() for key, value in own.items()}
     return {**cell.settings, **rest, "code": cell.code[:6], "trials": cell.trials}
 
 
-def _varying(facts: Sequence[dict[str, object]]) -> set[str]:
-    keys = set[str]().union(*facts)
-    return {key for key in keys if any(other.get(key) != facts[0].get(key) for other in facts)}
+def _varying(known: Sequence[dict[str, object]]) -> set[str]:
+    keys = set[str]().union(*known)
+    return {key for key in keys if any(other.get(key) != known[0].get(key) for other in known)}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kshotbench.bench.prediction import predict as predict
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.report.comparison import compare as compare
+    from kshotbench.bench.report.verification import verify as verify
     from kshotbench.bench.runner import run as run
     from kshotbench.bench.speed.api import speed as speed
     from kshotbench.bench.tuning.api import tune as tune
@@ -47,6 +48,7 @@ _HOMES = {
     "run": "bench.runner",
     "speed": "bench.speed.api",
     "tune": "bench.tuning.api",
+    "verify": "bench.report.verification",
 }
 __all__ = list(_HOMES)
 

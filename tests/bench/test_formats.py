@@ -14,9 +14,8 @@ from rich.cells import cell_len
 import kshotbench
 from helpers import AWKWARD, command, folder_of, needs, record, scores_in, simulated, store_all
 from kshotbench.bench import scaffold
-from kshotbench.bench.report import commands, drawing, figures
+from kshotbench.bench.report import drawing, figures
 from kshotbench.bench.report.api import SUFFIXES, Leaderboard
-from kshotbench.bench.suite import Suite
 
 TIMED = {"speed": {"hardware": "a chip", "train_episodes_per_s": 50, "eval_episodes_per_s": 900}}
 
@@ -191,8 +190,3 @@ def test_the_terminal_table_fits_and_loses_no_figure(name):
     assert all(
         f"{row.accuracy:.1f} ± {row.ci95:.1f} #1" in text for row in board.frame.itertuples()
     )
-
-
-def test_what_a_command_leaves_unsaid_is_what_a_suite_assumes():
-    """Reports cannot import the suite, which needs torch, so they have a copy of its defaults."""
-    assert {key: Suite.model_fields[key].default for key in commands.USUAL} == commands.USUAL

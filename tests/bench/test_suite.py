@@ -5,7 +5,7 @@ import pytest
 
 from helpers import command, plan
 from kshotbench import InputError
-from kshotbench.bench import suite
+from kshotbench.bench import suite_files
 from kshotbench.bench.runner import prepare
 
 SUITE = """\
@@ -54,7 +54,7 @@ def test_mistakes_in_a_suite_are_named(glyphs, text, words):
         cells(text)
 
 
-@pytest.mark.parametrize("name", suite.built_in())
+@pytest.mark.parametrize("name", suite_files.built_in())
 def test_built_in_suites_are_valid(glyphs, name):
     assert prepare(name, {}, "glyphs", [], None, 1, None).cells
 
