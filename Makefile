@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench leaderboard test speed lint learn2learn
+.PHONY: bench leaderboard publish test speed lint learn2learn
 
 bench: $(VENV)/.core
 	@$(BIN)/kshotbench run $(ARGS)
@@ -14,13 +14,17 @@ bench: $(VENV)/.core
 leaderboard: $(VENV)/.core
 	@$(BIN)/kshotbench report $(if $(filter --format% --out%,$(ARGS)),,--format all) $(ARGS)
 
+# The tables and figures of results/published, and the pages that quote them.
+publish: $(VENV)/.core
+	@$(BIN)/python -m kshotbench.bench.publish
+
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
 
 # The allocator's settings must be there from a process's start, as they are for a run's workers.
 speed: $(VENV)/.dev
-	@$(BIN)/python -c "import os, sys; from kshotbench.bench.workers import tuning; \
-	os.execve(sys.argv[1], sys.argv[1:], os.environ | tuning())" \
+	@$(BIN)/python -c "import os, sys; from kshotbench.bench.workers import fast_environment; \
+	os.execve(sys.argv[1], sys.argv[1:], os.environ | fast_environment())" \
 	$(BIN)/pytest tests/benchmarks --benchmark-columns=median,iqr,rounds $(ARGS)
 
 lint: $(VENV)/.dev

@@ -30,7 +30,7 @@ START = (
 )
 
 
-def tuning() -> dict[str, str]:
+def fast_environment() -> dict[str, str]:
     """The environment that a process needs from its start, to run at full speed."""
     return {
         # Keep freed tensors' pages. Otherwise glibc maps and faults them in again at every step.
@@ -71,7 +71,7 @@ class Worker:
             [sys.executable, "-P", "-c", START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **tuning(), **environment},
+            env={**os.environ, **fast_environment(), **environment},
         )
         self.inbox: queue.SimpleQueue[float | Done | Failed | None] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self.process.stdout, self.inbox), daemon=True).start()

@@ -21,6 +21,10 @@ def of_a_run(board: Board, out: Path) -> None:
         (out / name).unlink(missing_ok=True)
     if board.entries:
         Figures(board.entries, board).accuracy(to_png(out / "leaderboard.png"))
+    of_training(board, out)
+
+
+def of_training(board: Board, out: Path) -> None:
     if any(entry.first.history.curve for entry in board.entries):
         draw = curves.instances if board.entries[0].instances else curves.learning
         draw(board.entries, to_png(out / "curves.png"))

@@ -13,6 +13,7 @@ from kshotbench import Method, per_image, register
 from kshotbench.bench import recall, scoring, timing
 from kshotbench.bench.speed import api, contest
 from kshotbench.bench.speed.baselines import baseline
+from kshotbench.methods.discovery import entries
 from kshotbench.methods.protonet import ProtoNet
 
 
@@ -66,6 +67,16 @@ def test_a_baseline_is_the_same_model(method, changes):
     firsts = [next(model.parameters()).grad for model in (ours, theirs)]
     if ours.config.encoder != "pixels":
         assert distance(firsts[:1], firsts[1:]) < 1e-2
+
+
+@pytest.mark.parametrize(
+    "method", [n for n in entries() if not n.startswith(("l2l", "pretrained"))]
+)
+def test_every_variant_has_a_baseline_that_runs(method):
+    experiment = plan(noise_bank(), method, changes={"updates": 1})[0].experiment
+    model = baseline(experiment).model.double()
+    images, labels, queries, _ = episode(model.task)
+    assert model.predict(model.adapt(images, labels), queries).shape == (2, 4, 3)
 
 
 def test_the_optimizers_baseline_is_the_same_model():

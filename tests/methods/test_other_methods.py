@@ -98,3 +98,17 @@ def test_online_nearest_pairs_each_label_with_the_image_before():
     logits = step_through(model, one_hot(classes).float()[:, :, None, None], shown)
     assert logits.argmax(-1)[0, 3:].tolist() == [0, 2, 2]
     assert logits[0, 1].argmax() == 2  # A new class can only be taken for an old one.
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "hidden"),
+    [
+        ("lstm-mann", Task(5, 1, (1, 16, 16)), 512),
+        ("lstm-mann", Task(20, 1, (1, 16, 16)), 1280),
+        ("lstm-mann", Task(100, 1, (1, 16, 16)), 2048),
+        ("lstm-mann", Task(20, 0, (1, 16, 16), "online", 100), 512),
+        ("lstm-mann:paper", Task(20, 1, (1, 16, 16)), 128),
+    ],
+)
+def test_the_lstm_grows_with_its_slots(name, task, hidden):
+    assert build(name, task).config.hidden == hidden
