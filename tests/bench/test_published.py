@@ -1,0 +1,120 @@
+"""The committed results, and all that quotes them."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, command
+from kshotbench.bench import admission, publish, records, suite_files
+from kshotbench.bench.report.verification import Verification
+from kshotbench.methods.discovery import entries
+
+SUITES = sorted(path.parent for path in (ROOT / publish.PUBLISHED).glob("*/records"))
+STANDARD = publish.PUBLISHED / "standard"
+
+
+@pytest.fixture
+def checkout():
+    """The files that `make publish` reads, in the test's own folder."""
+    shutil.copytree(ROOT / STANDARD / "records", STANDARD / "records")
+    Path("docs").mkdir()
+    for name in ("README.md", "docs/published.md"):
+        shutil.copy(ROOT / name, name)
+
+
+def test_the_tables_and_the_readme_are_what_the_records_give(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    texts = publish.texts()
+    assert {Path("README.md"), STANDARD / "leaderboard.md"} < texts.keys()
+    stale = [str(path) for path, text in texts.items() if path.read_text("utf-8") != text]
+    assert not stale, "Run `make publish`."
+
+
+@pytest.mark.parametrize("folder", SUITES, ids=lambda folder: folder.name)
+def test_every_published_record_is_admissible(folder):
+    assert list(admission.faults(folder)) == []
+
+
+@pytest.mark.parametrize("name", ["standard", "full"])
+def test_every_method_is_in_the_reference_suites(name):
+    bare = {own for own in entries() if ":" not in own and not own.startswith("l2l-")}
+    assert set(suite_files.read(name).methods) >= bare - {"pretrained"}
+
+
+def test_the_headline_has_every_method_on_every_task():
+    found, wanted = records.load_all([ROOT / STANDARD]), suite_files.read("standard")
+    cells = {(method, task) for method in wanted.methods for task in wanted.tasks}
+    assert {(own.cell.method, str(own.cell.task)) for own in found} == cells
+
+
+def rewrite(change, keep=False):
+    """Change the first record of protonet, and store it under its new cell's name."""
+    path = min(STANDARD.glob("records/protonet.5w1s.*"))
+    values = json.loads(path.read_bytes())
+    change(values)
+    if not keep:
+        path.unlink()
+    own = records.Record.model_validate(values)
+    records.path_of(own.cell, STANDARD).write_text(own.model_dump_json())
+
+
+def tuned(values):
+    values["cell"]["settings"]["lr"] = 0.1
+    values["changed"].append("lr")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda v: v["cell"]["settings"].update(steps=10**6), "not a cell of the suite"),
+        (lambda v: v["cell"]["test"].update(seed=1), "not a cell of the suite"),
+        (tuned, "not a cell of the suite"),
+        (lambda v: v["cell"].update(seed=77), "skips a seed"),
+        (lambda v: v["cell"]["dataset"].update(digest="0"), "several datasets"),
+        (lambda v: v["cell"]["dataset"].update(synthetic=True), "synthetic"),
+        (lambda v: v["scores"].update(fingerprint="0"), "different test episodes"),
+        (lambda v: v.update(audit=["It peeks."]), "failed the audit"),
+        (lambda v: v.update(speed=None), "not timed"),
+    ],
+)
+def test_what_is_no_fair_cell_of_the_suite_is_refused(checkout, change, words):
+    rewrite(change)
+    with pytest.raises(SystemExit, match=words):
+        publish.main()
+    assert not (STANDARD / "leaderboard.md").exists()
+
+
+def test_old_and_stray_records_are_refused(checkout):
+    rewrite(lambda values: values["cell"].update(code="0" * 16), keep=True)
+    first = min(STANDARD.glob("records/maml*"))
+    shutil.copy(first, first.with_suffix(".abcdef.json"))
+    text = " ".join(admission.faults(STANDARD))
+    assert "Delete the old records" in text and "not named after its cell" in text
+
+
+def test_a_changed_score_changes_the_readme(checkout):
+    def worse(values):
+        values["scores"]["correct"] = [count // 2 for count in values["scores"]["correct"]]
+
+    readme = Path("README.md")
+    assert publish.texts()[readme] == readme.read_text("utf-8")
+    rewrite(worse)
+    assert publish.texts()[readme] != readme.read_text("utf-8")
+
+
+def test_a_run_and_a_report_never_take_published_records(checkout, real_data):
+    assert "no folder results/local" in command("report").err
+    (row,) = (
+        row
+        for row in json.loads((ROOT / STANDARD / "leaderboard.json").read_bytes())
+        if (row["method"], row["task"]) == ("nearest", "5w1s")
+    )
+    cell = ["run", "standard", "--method", "nearest", "--task", "5w1s", "--seed", 0]
+    assert "1 of 1 cells to run" in command(*cell).err
+    assert command(*shlex.split(row["command"])[1:], "--out", "by-command").status == 0
+    assert command("report", "--format", "csv").out.count("\n") == 2
+    for folder in ("results/local/standard", "by-command"):
+        assert Verification(folder, STANDARD).passed
