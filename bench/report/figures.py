@@ -27,6 +27,7 @@ from kshotbench.bench.report.ranking import CLASSES
 
 LABEL = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
 ACCURACY = "test accuracy, %"
+ERROR_STEPS = (0, 30, 50, 70, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 100)
 Part = Sequence[Entry]
 
 
@@ -103,7 +104,8 @@ class Figures:
                     points += [(x, entry.sample.accuracy)] * rival
                 if best := front(points):
                     panel.step(*zip(*best, strict=True), where="post", color="0.4", lw=1, zorder=1)
-                panel.set(xlabel=f"{phase} episodes a second", ylabel=ACCURACY)
+                panel.set_xlabel(f"{phase} episodes a second")
+                _accuracy_axis(panel, [entry for entry in own if speed(entry)])
                 rates = list(filter(None, map(speed, own)))
                 _logarithmic(panel, min(rates), max(rates))
             self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
@@ -127,7 +129,7 @@ class Figures:
                     self._points(panel, [getattr(entry.cell.task, axis) for entry in own], own)
                 ticks = sorted({getattr(entry.cell.task, axis) for entry in entries})
                 panel.set(title=name, xlabel=axis, xticks=ticks)
-            panels[0].set_ylabel(ACCURACY)
+            _accuracy_axis(panels[0], shown)
             self._finish(figure, shown, "")
 
     def win_counts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -181,6 +183,20 @@ def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         if not best or point[1] > best[-1][1]:
             best.append(point)
     return best
+
+
+def _accuracy_axis(panel: Axes, shown: Part) -> None:
+    """Where one weak method would squash the rest together, each halving of the error is a step."""
+    top, samples = 100.1, [entry.sample for entry in shown]
+    most = top - max(0, min(sample.accuracy - sample.half_width for sample in samples))
+    least = top - min(100, max(sample.accuracy + sample.half_width for sample in samples))
+    if most < 8 * least:
+        panel.set_ylabel(ACCURACY)
+        return
+    functions = (lambda y: -np.log(np.maximum(top - y, 1e-3)), lambda z: top - np.exp(-z))
+    panel.set_yscale("function", functions=functions)
+    panel.set_yticks(ERROR_STEPS, [f"{tick:g}" for tick in ERROR_STEPS])
+    panel.set(ylim=(top - 1.15 * most, top - least / 1.15), ylabel=f"{ACCURACY} (log of error)")
 
 
 def _logarithmic(panel: Axes, low: float, high: float) -> None:
