@@ -15,7 +15,6 @@ import typer
 from kshotbench.errors import InputError, RunFailed
 
 app = typer.Typer(
-    help="A benchmark harness for few-shot meta-learners.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -45,6 +44,23 @@ Datasets = Annotated[Many, option("--dataset", "NAME", "A dataset. Repeat for mo
 Protocols = Annotated[Many, option("--protocol", "P", "A protocol. Repeat for more.")]
 PlainFormat = Annotated[str, option("--format", "F", "table (the default), md or csv.")]
 SuiteName = Annotated[str, typer.Argument(help="A built-in suite or a TOML file.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("kshotbench"))
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_version)
+    ] = False,
+) -> None:
+    """A benchmark harness for few-shot meta-learners."""
 
 
 @app.command()
@@ -126,7 +142,7 @@ def report(
     ] = None,
     plain: Annotated[bool, option("--no-figures", "", "Leave the figures out.")] = False,
 ) -> None:
-    """Print the leaderboard of the records under some folders, or write it in any format."""
+    """Print the leaderboard of some folders, or write it in any format."""
     from kshotbench.bench.report import api
     from kshotbench.bench.report.selection import RESULTS, Filters
     from kshotbench.console import messages
@@ -157,7 +173,7 @@ def compare(
     protocols: Protocols = None,
     form: PlainFormat = "table",
 ) -> None:
-    """Give A's accuracy less B's on each task, with its interval and a verdict."""
+    """Test whether A's accuracy differs from B's, on each task."""
     from kshotbench.bench.report import formats
     from kshotbench.bench.report.comparison import Comparison
     from kshotbench.bench.report.selection import Filters
@@ -175,7 +191,7 @@ def verify(
     reference: Annotated[Path, typer.Argument(metavar="REFERENCE", help="The one to repeat.")],
     form: PlainFormat = "table",
 ) -> None:
-    """Say whether cells that you ran again agree with someone else's records."""
+    """Say whether your reruns agree with someone else's records."""
     from kshotbench.bench.report import formats
     from kshotbench.bench.report.verification import Verification
     from kshotbench.console import messages
@@ -203,7 +219,7 @@ def tune(
     scheduler: Scheduler = None,
     out: Annotated[Path | None, option("--out", "PATH", "A folder, or FILE.toml.")] = None,
 ) -> None:
-    """Tune each method of a suite on validation classes, and write a suite for `run`."""
+    """Tune a suite's methods on validation classes. It writes a suite for `run`."""
     from kshotbench.bench.report import terminal
     from kshotbench.bench.tuning.api import Tuning
     from kshotbench.console import messages
@@ -231,7 +247,7 @@ def speed(
     seconds: Annotated[float, option("--seconds", "S", "For each figure. Default: 1.")] = 1,
     form: PlainFormat = "table",
 ) -> None:
-    """Time methods on this machine, each beside an eager baseline of the same model."""
+    """Time methods on this machine, each beside an eager baseline."""
     from kshotbench.bench.report import formats
     from kshotbench.bench.speed import api
     from kshotbench.console import messages
@@ -248,7 +264,7 @@ def speed(
 
 @app.command("list")
 def list_(plugins: Plugins = None) -> None:
-    """Show the methods, variants, settings, protocols, datasets and suites."""
+    """Show the methods, settings, protocols, datasets and suites."""
     from kshotbench.bench.listing import listing
     from kshotbench.console import messages
     from kshotbench.methods.discovery import load_plugin
@@ -295,7 +311,7 @@ def data(
     changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as image_size=64.")] = None,
     out: Annotated[Path | None, option("--out", "FILE.png", "For the contact sheet.")] = None,
 ) -> None:
-    """Show a dataset's classes, splits and possible tasks, and save a contact sheet."""
+    """Show a dataset's classes, splits and tasks. It saves a contact sheet."""
     from kshotbench.bench import inspection, suite, suite_files
     from kshotbench.bench.report.selection import RESULTS
     from kshotbench.console import messages
@@ -318,7 +334,7 @@ def predict(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Label images with a trained run, and print path, label and probability as CSV."""
+    """Label images with a trained run. It prints path, label and probability as CSV."""
     from kshotbench.bench import prediction
     from kshotbench.bench.report.formats import csv
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import kshotbench
-from helpers import command
+from helpers import ROOT, command
 
 TINY = ["--steps", 4, "--episodes", 20, "--set", "validation_episodes=4", "--set", "validations=2"]
 GLYPHS = ["--dataset", "glyphs", *TINY]
@@ -142,3 +142,11 @@ def test_list_names_everything():
     out = command("list").out
     for name in ("maml:anil", "usage_decay=0.99", "online", "omniglot:lake", "santoro"):
         assert name in out
+
+
+def test_the_help_fits_a_terminal_and_the_version_is_the_changelogs():
+    lines = command("--help").out.splitlines()
+    assert [line for line in lines if line.endswith("...")] == lines[:1]
+    assert max(map(len, lines)) <= 80
+    newest = (ROOT / "CHANGELOG.md").read_text("utf-8").split("## ")[1].split()[0]
+    assert command("--version").out == f"{newest}\n"
