@@ -61,13 +61,15 @@ class Spread(NamedTuple):
 
     def half_width(self, level: float) -> Floats:
         """It is never narrower than the episodes alone would make it."""
-        episode_t, seed_t = (_t(own, level) for own in (self.episode_freedom, self.seed_freedom))
+        episode_t, seed_t = (
+            t_quantile(own, level) for own in (self.episode_freedom, self.seed_freedom)
+        )
         both = seed_t**2 * self.seeds + episode_t**2 * np.maximum(self.episodes - self.noise, 0)
         half: Floats = np.sqrt(np.maximum(both, episode_t**2 * self.episodes))
         return half
 
 
-def _t(freedom: Floats, level: float) -> Floats:
+def t_quantile(freedom: Floats | int, level: float) -> Floats:
     """Degrees of freedom are rounded down to a tenth, so that many tests need few quantiles."""
     tenths = np.floor(np.maximum(freedom, 1) * 10 + 1e-6)
     if tenths.size < 100:

@@ -8,14 +8,13 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 import pandas as pd
-from scipy.special import stdtrit
 
 from kshotbench.bench.records import Record
 from kshotbench.bench.report import selection
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.labels import facts
 from kshotbench.bench.report.layout import DASH, Table
-from kshotbench.bench.report.statistics import LEVEL
+from kshotbench.bench.report.statistics import LEVEL, t_quantile
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
@@ -50,7 +49,7 @@ class Match(NamedTuple):
         floor = self.reference.sample.half_width
         if len(seeds) == 1:
             return floor
-        quantile = float(stdtrit(len(seeds) - 1, 1 - level / 2))
+        quantile = float(t_quantile(len(seeds) - 1, level))
         return max(floor, quantile * stdev(seeds) * math.sqrt(2 / len(self.pairs)))
 
     def verdict(self, level: float) -> str:

@@ -51,14 +51,14 @@ def test_the_headline_has_every_method_on_every_task():
 
 
 def rewrite(change, keep=False):
-    """Change the first record of protonet, and store it under its new cell's name."""
-    path = min(STANDARD.glob("records/protonet.5w1s.*"))
-    values = json.loads(path.read_bytes())
-    change(values)
-    if not keep:
-        path.unlink()
-    own = records.Record.model_validate(values)
-    records.path_of(own.cell, STANDARD).write_text(own.model_dump_json())
+    """Change every seed of one row, and store each under its new cell's name."""
+    for path in sorted(STANDARD.glob("records/protonet.5w1s.*")):
+        values = json.loads(path.read_bytes())
+        change(values)
+        if not keep:
+            path.unlink()
+        own = records.Record.model_validate(values)
+        records.path_of(own.cell, STANDARD).write_text(own.model_dump_json())
 
 
 def tuned(values):
