@@ -121,7 +121,7 @@ def _notes(part: Sequence[Entry], board: Board) -> list[str]:
     if any(entry in board.standings.ranks for entry in part):
         notes.append(
             "The rank # is one more than the number of methods that beat it in paired tests, "
-            "corrected within each task. Bold, and #1, is best or tied with the best."
+            "corrected within each task. Bold, and #1, mean that none was shown to beat it."
         )
     if any(map(board.failed_seeds, part)):
         notes.append("! Some seeds failed, and the mean is of the others.")
