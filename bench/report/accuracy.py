@@ -53,10 +53,10 @@ def _setup(own: Sequence[Entry], tuned: bool) -> Row:
 
 
 def _marked(figure: str, entry: Entry, board: Board) -> Value:
-    rank = board.standings.ranks.get(entry)
+    rank, flattered = board.standings.ranks.get(entry), entry in board.standings.flattered
     marks = "!" * bool(board.failed_seeds(entry)) + "†" * bool(entry.at_chance)
-    shown = f"{figure}{marks} #{rank}" if rank else figure + marks
-    return Value(shown, entry.sample.accuracy, rank == 1, entry)
+    shown = f"{figure}{marks} #{rank}{'?' * flattered}" if rank else figure + marks
+    return Value(shown, entry.sample.accuracy, rank == 1 and not flattered, entry)
 
 
 def _online(part: Sequence[Entry], where: str, board: Board) -> Iterator[Table]:
@@ -122,6 +122,10 @@ def _notes(part: Sequence[Entry], board: Board) -> list[str]:
         notes.append(
             "The rank # is one more than the number of methods that beat it in paired tests, "
             "corrected within each task. Bold, and #1, mean that none was shown to beat it."
+        )
+    if board.standings.flattered.intersection(part):
+        notes.append(
+            "A rank with ? is better than that of a higher mean: its tests were too noisy to tell."
         )
     if any(map(board.failed_seeds, part)):
         notes.append("! Some seeds failed, and the mean is of the others.")

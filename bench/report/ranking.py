@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,18 @@ class Contest:
     beats: NDArray[np.bool_]
     """Whether the row's entry is better than the column's, beyond chance."""
 
+    @property
+    def ranks(self) -> NDArray[np.int_]:
+        """One more than the number of entries that beat each."""
+        return np.asarray(1 + self.beats.sum(0))
+
+    @property
+    def flattered(self) -> NDArray[np.bool_]:
+        """Whose rank is better than that of a higher mean. A noisy entry is hard to beat."""
+        means = np.array([entry.sample.accuracy for entry in self.entries])
+        ranks = self.ranks
+        return np.asarray(((means[:, None] > means) & (ranks[:, None] > ranks)).any(0))
+
 
 def classes_of(entries: Sequence[Entry]) -> dict[Entry, int]:
     """Where in CLASSES each belongs. A method that failed the audit on one task moves whole."""
@@ -43,11 +56,13 @@ class Standings:
         rivals = group(entries, lambda e: (e.table, e.task, self.classes[e]))
         self.contests = [_contest(own) for (*_, kind), own in rivals.items() if kind != FAILED]
         self.ranks = {
-            entry: 1 + int(losses)
+            entry: int(rank)
             for contest in self.contests
-            for entry, losses in zip(contest.entries, contest.beats.sum(0), strict=True)
+            for entry, rank in zip(contest.entries, contest.ranks, strict=True)
         }
-        """One more than the number of entries that beat it."""
+        self.flattered = {
+            entry for own in self.contests for entry in compress(own.entries, own.flattered)
+        }
 
 
 def differences(entries: Sequence[Entry], first: ArrayLike, second: ArrayLike) -> Differences:

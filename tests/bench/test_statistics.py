@@ -1,5 +1,7 @@
 """Intervals and verdicts, in simulations whose truth is known."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -60,11 +62,14 @@ def test_equal_methods_are_seldom_called_different(seeds, of_seeds, of_episodes)
     assert 0.005 < np.mean(verdicts) <= 0.06
 
 
-def test_among_eight_equal_methods_any_false_verdict_is_as_rare():
+@pytest.mark.parametrize(
+    "seeds,spreads", [(5, [2] * 8), (3, np.geomspace(0.5, 8, 8)), (3, [0] * 7 + [8])]
+)
+def test_among_eight_equal_methods_any_false_verdict_is_as_rare(seeds, spreads):
     random, verdicts = np.random.default_rng(2), []
     for _ in range(500):
         hard = random.normal(0, 5, EPISODES)
-        every = [scores(random, 5, 2, hard) for _ in range(8)]
+        every = [scores(random, seeds, spread, hard) for spread in spreads]
         verdicts.append(Differences.of(every, "x" * 8, *np.triu_indices(8, 1)).told_apart().any())
     assert np.mean(verdicts) <= 0.06
 
@@ -90,6 +95,24 @@ def test_methods_that_cannot_be_told_apart_share_a_rank():
     )
     assert board.frame["rank"].tolist() == [1, 1, 3, 3, 5]
     assert board.render("md").count("#1**") == 2 == board.render("latex").count(r"\textbf")
+    assert "?" not in board.render("md")
+
+
+def test_a_rank_that_only_noise_keeps_above_a_higher_mean_is_marked_and_not_bold():
+    means = {"best": [90] * 3, "steady": [85] * 3, "noisy": [60, 80, 95]}
+    board = Leaderboard.of(
+        [
+            record([mean - 1, mean + 1] * 50, asked=100, method=name, seed=seed)
+            for name, own in means.items()
+            for seed, mean in enumerate(own)
+        ]
+    )
+    ranks = board.frame.set_index("method")["rank"].to_dict()
+    assert ranks == {"best": 1, "steady": 2, "noisy": 1}
+    page, latex = board.render("md"), board.render("latex")
+    assert re.findall(r"#\d[?*]* \|", page) == ["#1** |", "#2 |", "#1? |"]
+    assert "A rank with ? is better than that of a higher mean" in page
+    assert latex.count(r"\textbf") == 1 == latex.count(r"\#1?")
 
 
 def test_seeds_at_chance_are_named_and_stay_in_the_mean():
