@@ -86,6 +86,17 @@ def fulfil(order: Order) -> tuple[Done | Failed | str, bytes | None]:
     return outcome, path.read_bytes() if path.is_file() and not order.weights else None
 
 
+class Connection(Client):
+    """A client that closes if it cannot start. Left half open, it hangs when Python exits."""
+
+    def start(self, **options: Any) -> None:
+        try:
+            Client.start(self, **options)
+        except BaseException:
+            self.close()
+            raise
+
+
 class Cluster(Executor):
     def __init__(
         self,
@@ -96,10 +107,11 @@ class Cluster(Executor):
         timeout: float | None,
     ) -> None:
         try:
-            self.client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError) as error:
+            self.client = Connection(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(
-                f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
+                f"Cannot reach a Dask scheduler at {address}: {error}. "
+                "Check the address, and any TLS settings."
             ) from None
         self.jobs, self.out, self.timeout = jobs or MOST_IN_FLIGHT, out, timeout
         self.supplies, self.version = supplies.name, version()

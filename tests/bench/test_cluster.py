@@ -127,3 +127,28 @@ def test_tuning_on_a_cluster_gives_the_suite_of_a_local_search(cluster, glyphs):
     trials = [{p.name: p.read_text() for p in f.parent.glob("trials/*")} for f in files]
     assert files[0].read_text() == files[1].read_text()
     assert trials[0] == trials[1] and len(trials[0]) == 3
+
+
+@pytest.mark.parametrize(
+    "scheme,setting,cause",
+    [
+        ("nonsense", {}, "unknown address scheme"),
+        ("tls", {}, "TLS configuration"),
+        ("tcp", {"DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True"}, "encryption required"),
+    ],
+)
+def test_a_connection_that_cannot_be_made_ends_in_one_message(
+    cluster, glyphs, scheme, setting, cause
+):
+    """In a process of its own, as a client left half open complains when Python exits."""
+    address = cluster[0].replace("tcp", scheme)
+    arguments = ["run", "--dataset=glyphs", "--method=nearest", "--episodes=5"]
+    run = subprocess.run(
+        [DASK.with_name("kshotbench"), *arguments, "--scheduler", address],
+        env=os.environ | setting,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert run.returncode == 2 and "Traceback" not in run.stderr
+    assert cause in run.stderr and "TLS settings" in run.stderr
