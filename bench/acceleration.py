@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from kshotbench.bench.capture import EAGER_STEPS, GraphTrainer
+from kshotbench.bench.capture import EAGER_STEPS, GraphTrainer, tensors
+from kshotbench.bench.host import unchanged
 from kshotbench.bench.protocols import Feed
 from kshotbench.bench.records import Acceleration, Compute
 from kshotbench.bench.training import Trainer
@@ -33,16 +32,12 @@ def repays(feed: Feed, work: Callable[[Feed], object], repeats: float) -> bool:
     def count(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         nonlocal saved
         result = function(*arguments)
-        forms.add((function, *((x.shape, x.requires_grad) for x in _tensors(arguments))))
-        saved += SAVED_BY_CALL + SAVED_BY_NUMBER * sum(x.numel() for x in _tensors(result))
+        forms.add((function, *((x.shape, x.requires_grad) for x in tensors(arguments))))
+        saved += SAVED_BY_CALL + SAVED_BY_NUMBER * sum(x.numel() for x in tensors(result))
         return result
 
     work(replace(feed, runner=count))
     return saved * repeats > COMPILING * len(forms)
-
-
-def _tensors(tree: object) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def choose(compute: Compute, steps: int, start: Callable[[Acceleration], Trainer]) -> Acceleration:
@@ -77,8 +72,14 @@ def _attempt(so_far: Acceleration, how: str, trial: Trial) -> Acceleration:
     return wish
 
 
-def _compare(start: Callable[[Acceleration], Trainer], *ways: Acceleration) -> None:
-    """A graph repeats what Python did once, so what Python varies from step to step shows here."""
-    losses = [torch.stack(list(map(start(how).step, range(EAGER_STEPS + 5)))) for how in ways]
-    if not torch.allclose(losses[0], losses[1], rtol=1e-3, atol=1e-4):
+def _compare(
+    start: Callable[[Acceleration], Trainer], plain: Acceleration, captured: Acceleration
+) -> None:
+    """A graph repeats what Python did once, so Python must do the same at every step."""
+    steps, eager = range(EAGER_STEPS + 5), start(plain)
+    expected = [eager.step(index) for index in steps]
+    with unchanged(eager.model):
+        eager.step(len(steps))
+    found = list(map(start(captured).step, steps))
+    if not torch.allclose(torch.stack(found), torch.stack(expected), rtol=1e-3, atol=1e-4):
         raise RuntimeError("replays do not give the losses that eager steps give")

@@ -1,11 +1,12 @@
-"""A whole training update, from drawing its episodes to the optimiser, as one CUDA graph."""
+"""A whole training update, from rendering its images to the optimiser, as one CUDA graph."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kshotbench.bench.protocols import Feed
+from kshotbench.bench.protocols import Episodes, Feed
 from kshotbench.bench.training import Trainer
 from kshotbench.methods.base import Method
 
@@ -15,17 +16,19 @@ Update = Callable[[], Tensor]
 
 
 class GraphTrainer(Trainer):
-    """The step's number and its learning rates are tensors, which each replay reads anew."""
+    """The step's episodes and learning rates are copied into tensors that each replay reads."""
 
     def __init__(self, model: Method, feed: Feed, seed: int) -> None:
         super().__init__(model, feed, seed)
-        self.index, self.taken = torch.zeros_like(self.root), 0
+        self.held: Episodes = tree_map_only(Tensor, torch.clone, self.episodes(0))
+        self.taken = 0
         self.replay: Update | None = None
         for group in self.optimizer.param_groups:
             group["lr"] = torch.zeros((), device=self.root.device)
 
     def step(self, index: int) -> Tensor:
-        self.index.fill_(index)
+        for held, drawn in zip(tensors(self.held), tensors(self.episodes(index)), strict=True):
+            held.copy_(drawn)
         for group, rate in zip(self.optimizer.param_groups, self.rates_at(index), strict=True):
             group["lr"].fill_(rate)
         self.taken += 1
@@ -33,12 +36,16 @@ class GraphTrainer(Trainer):
             return rehearse(self._update, strict=self.taken == EAGER_STEPS)
         if not self.replay:
             for group in self.optimizer.param_groups:
-                group["capturable"] = self.index.is_cuda
+                group["capturable"] = self.root.is_cuda
             self.replay = record(self._update)
         return self.replay()
 
     def _update(self) -> Tensor:
-        return self.update(self.draw(self.index, 1))
+        return self.update(self.held)
+
+
+def tensors(tree: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def rehearse(update: Update, strict: bool) -> Tensor:

@@ -63,7 +63,7 @@ class Suite(Grid):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1
     compile: Literal["auto", "on", "off"] = "auto"
-    graphs: bool = False
+    graphs: bool = True
     timeout: PositiveFloat | None = None
     checkpoint_seconds: NonNegativeFloat = 30
     trials: dict[str, NonNegativeInt] = {}

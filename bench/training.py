@@ -17,7 +17,7 @@ from kshotbench.methods.base import Method, Training
 
 WARM_UP, COOL_DOWN = 0.03, 0.6
 """The shares of the steps over which the `decay` schedule rises from zero, and falls to it."""
-AHEAD = 16
+AHEAD, AHEAD_ON_A_GPU = 16, 64
 """Steps whose episodes are drawn at once."""
 SPELL = 0.25
 """Seconds between reports of progress."""
@@ -53,14 +53,12 @@ class Trainer:
 
     def episodes(self, index: int) -> Episodes:
         if index not in self.ahead:
-            first = index - index % AHEAD
-            self.ahead = dict(enumerate(self.draw(first, AHEAD).split(self.config.batch), first))
+            steps, batch = AHEAD if self.root.is_cpu else AHEAD_ON_A_GPU, self.config.batch
+            first = index - index % steps
+            numbers = torch.arange(first * batch, (first + steps) * batch, device=self.root.device)
+            drawn = self.feed.draw(fold(self.root, numbers))
+            self.ahead = dict(enumerate(drawn.split(batch), first))
         return self.ahead.pop(index)
-
-    def draw(self, index: Tensor | int, steps: int) -> Episodes:
-        batch = self.config.batch
-        numbers = torch.arange(steps * batch, device=self.root.device) + index * batch
-        return self.feed.draw(fold(self.root, numbers))
 
     def update(self, episodes: Episodes) -> Tensor:
         loss = self.feed.show(self.model, episodes).loss()

@@ -17,7 +17,8 @@ def command(entry: Entry) -> str:
         "queries": test.queries if cell.protocol == "episodic" else USUAL["queries"],
         **{"eval_seed": test.seed, "traces": test.traces, "test_curve": validation.test_curve},
         **{"validations": validation.times, "validation_episodes": validation.episodes},
-        **compute.model_dump(exclude={"device"}),
+        **compute.model_dump(exclude={"device", "graphs"}),
+        "graphs": compute.graphs if compute.device == "cuda" else USUAL["graphs"],
     }
     changes = {key: value for key, value in suite.items() if value != USUAL[key]}
     for key in first.changed:

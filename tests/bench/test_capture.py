@@ -1,7 +1,9 @@
 """Graph capture. Each test runs on an imitation of a graph, and on a GPU where there is one."""
 
+import random
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ import torch
 from helpers import plan
 from kshotbench import register
 from kshotbench.bench import capture
+from kshotbench.bench.hardware import choose_compute
 from kshotbench.bench.records import Acceleration
+from kshotbench.bench.suite import Suite
 from kshotbench.methods.protonet import ProtoNet
 from reference import graphs
 
@@ -68,21 +72,57 @@ def test_replays_follow_the_schedule_and_move_the_running_statistics(cell):
     torch.testing.assert_close(replayed, eager, rtol=1e-2, atol=1e-3)
 
 
-def test_a_method_that_can_be_captured_is(cell):
-    assert cell("protonet").acceleration == CAPTURED
+@pytest.mark.parametrize("method,protocol", CELLS)
+def test_a_method_that_can_be_captured_is(cell, method, protocol):
+    assert cell(method, protocol).acceleration == CAPTURED
 
 
-@pytest.mark.parametrize("fault", ["waits", "varies"])
-def test_one_that_cannot_runs_eagerly_and_says_why(cell, fault):
+CALLS = 0
+
+
+def count_in_a_global(_):
+    global CALLS
+    CALLS += 1
+
+
+def count_in_the_class(self):
+    type(self).calls += 1
+
+
+def rebind(self):
+    self.average = self.average * 0.99
+
+
+HABITS = {
+    "waits": lambda self: self.log_t.item(),
+    "counts": lambda self: setattr(self, "calls", self.calls + 1),
+    "counts in a helper": lambda self: next(self.helper.steps),
+    "counts in its class": count_in_the_class,
+    "counts in a global": count_in_a_global,
+    "rebinds a tensor": rebind,
+    "draws with random": lambda _: random.random(),
+    "draws with numpy": lambda _: np.random.rand(),
+    "draws on the host": lambda _: torch.rand(()),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_one_that_cannot_runs_eagerly_and_says_why(cell, habit):
+    """None of these habits changes an early loss. Any could change a late one."""
+
     @register("awkward")
     class Awkward(ProtoNet):
         calls = 0
 
+        def __init__(self, task, config):
+            super().__init__(task, config)
+            self.helper = SimpleNamespace(steps=iter(range(10**6)))
+            self.register_buffer("average", torch.ones(()))
+
         def predict(self, state, images):
-            self.calls += 1
-            return super().predict(state, images) * (
-                state.abs().max().item() if fault == "waits" else self.calls
-            )
+            if self.training:
+                HABITS[habit](self)
+            return super().predict(state, images)
 
     experiment = cell("awkward")
     assert not experiment.acceleration.captured
@@ -90,9 +130,16 @@ def test_one_that_cannot_runs_eagerly_and_says_why(cell, fault):
     assert np.isfinite(experiment.train(experiment.build(), lambda _: None).curve[-1].loss)
 
 
-def test_graphs_are_off_by_default_and_on_a_cpu(glyphs):
-    assert not plan(glyphs, "protonet")[0].cell.compute.graphs
-    assert not plan(glyphs, "protonet", graphs=True)[0].cell.compute.graphs
+def test_state_that_is_out_of_sight_shows_in_the_losses(cell, monkeypatch):
+    scales, predict = iter(range(1, 100)), ProtoNet.predict
+    monkeypatch.setattr(ProtoNet, "predict", lambda *given: predict(*given) * next(scales))
+    assert "do not give the losses" in cell("protonet").acceleration.notes[0]
+
+
+def test_graphs_are_on_by_default_on_a_gpu_only():
+    suite = Suite(methods=["protonet"], tasks=["5w1s"])
+    assert choose_compute(torch.device("cuda"), suite).graphs
+    assert not choose_compute(torch.device("cpu"), suite).graphs
 
 
 @needs_cuda
