@@ -1,5 +1,6 @@
 """A whole training update, from rendering its images to the optimiser, as one CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -52,13 +53,18 @@ def rehearse(update: Update, strict: bool) -> Tensor:
     """Run on a side stream, as a capture will. If `strict`, waiting for the device is an error."""
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
-    torch.cuda.set_sync_debug_mode("error" if strict else "default")
+    _refuse_waits(strict)
     try:
         with torch.cuda.stream(side):
             return update()
     finally:
-        torch.cuda.set_sync_debug_mode("default")
+        _refuse_waits(False)
         torch.cuda.synchronize()
+
+
+def _refuse_waits(refuse: bool) -> None:
+    with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype.
+        torch.cuda.set_sync_debug_mode("error" if refuse else "default")
 
 
 def record(update: Update) -> Update:
