@@ -16,7 +16,7 @@ MOST_BYTES, MOST_TABLES = 2**29, 4
 """What would need a larger table, or one more, is computed in every episode."""
 MOST_NEW = 0.8
 """A table is made if the different images are at most this share of all that are shown."""
-PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 8000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
 ROUNDING = 0.05
 """An image alone must give what it gives among others, to within this share."""
 

@@ -15,7 +15,7 @@ from kshotbench.methods.base import Method
 from kshotbench.methods.ops import one_hot
 from kshotbench.methods.per_image import looking_up
 
-PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 8000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28}
 IMAGES_DRAWN = 30_000
 """About as many images are drawn at once, as indices."""
 INSTANCES = 10

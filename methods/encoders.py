@@ -65,7 +65,7 @@ class Block(nn.Module):
         norm, rows = self.norm, maps.rows
         few = len(rows) < FEW and not torch.is_grad_enabled()
         transformed = torch._C._are_functorch_transforms_active()
-        plain = few or transformed or not (rows.is_cpu or self.pooled)
+        plain = few or transformed or not rows.is_cpu
         if self.first and not plain:
             maps = self.activate(self._first(maps._replace(rows=rows[None])), maps)
             return maps._replace(rows=maps.rows.squeeze(0))

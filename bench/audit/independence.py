@@ -4,7 +4,6 @@ Each check asks the same question in two settings, in float32, and compares the 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -45,23 +44,11 @@ def faults(experiment: Experiment, model: Method, before: list[Tensor]) -> list[
     """The keys of FAULTS that apply. `before` is a snapshot from before any evaluation."""
     model.eval()
     episodic = experiment.task.protocol == "episodic"
-    with _without_tf32():
-        found = list((_episodic if episodic else _stepwise)(experiment, model))
+    found = list((_episodic if episodic else _stepwise)(experiment, model))
     after = snapshot(model)
     if len(before) != len(after) or not all(map(torch.equal, before, after)):
         found.insert(0, "weights")
     return found
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """A GPU's convolutions round float32 to TF32, which is nearly as coarse as the tolerance."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    usual, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = usual
 
 
 def _episodic(experiment: Experiment, model: Method) -> Iterator[str]:

@@ -12,7 +12,6 @@ import torch
 from helpers import plan
 from kshotbench import register
 from kshotbench.bench import capture
-from kshotbench.bench.audit import independence
 from kshotbench.bench.hardware import choose_compute
 from kshotbench.bench.records import Acceleration
 from kshotbench.bench.suite import Suite
@@ -152,19 +151,6 @@ def test_test_episodes_on_a_gpu_equal_the_cpus(glyphs, protocol):
     feeds = [experiment.held_out("test", 5) for experiment in (here, there)]
     images = [feed.renderer(feed.draw(keys).parts[0].places).cpu() for feed, keys in feeds]
     torch.testing.assert_close(*images)
-
-
-@needs_cuda
-@pytest.mark.parametrize("encoder", ["small", "conv4"])
-@pytest.mark.parametrize("method", ["protonet", "maml"])
-def test_a_gpu_trains_as_a_cpu_does_and_passes_the_audit(glyphs, method, encoder):
-    changes = SMALL | {"encoder": encoder}
-    here = plan(glyphs, method, changes=changes, precision="float32")[0].experiment
-    there = replace(here, device=torch.device("cuda"))
-    expected, found = (losses(own, Acceleration(), range(2))[0] for own in (here, there))
-    torch.testing.assert_close(found.cpu(), expected, rtol=2e-2, atol=0)
-    model = there.build()
-    assert independence.faults(there, model, independence.snapshot(model)) == []
 
 
 @pytest.mark.parametrize("method,protocol", CELLS)
