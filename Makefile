@@ -16,14 +16,14 @@ leaderboard: $(VENV)/.core
 
 # The tables and figures of results/published, and the pages that quote them.
 publish: $(VENV)/.core
-	@$(BIN)/python -m kshotbench.bench.publish
+	@$(BIN)/python -m kshotbench.bench.commands.publish
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
 
 # The allocator's settings must be there from a process's start, as they are for a run's workers.
 speed: $(VENV)/.dev
-	@$(BIN)/python -c "import os, sys; from kshotbench.bench.workers import fast_environment; \
+	@$(BIN)/python -c "import os, sys; from kshotbench.bench.run.workers import fast_environment; \
 	os.execve(sys.argv[1], sys.argv[1:], os.environ | fast_environment())" \
 	$(BIN)/pytest tests/benchmarks --benchmark-columns=median,iqr,rounds $(ARGS)
 
@@ -46,5 +46,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	@$(INSTALL) --editable ".[dev,dask,hub,tune]" >&2
+	@$(INSTALL) --editable ".[dev,dask,hub,parquet,tensorboard,tune]" >&2
 	@touch $@

@@ -85,8 +85,8 @@ def run(
     dry_run: Annotated[bool, option("--dry-run", "", "List the cells and the time left.")] = False,
 ) -> None:
     """Train and score a suite, and print its leaderboard. Options override the suite."""
-    from kshotbench.bench.forecast import forecast
-    from kshotbench.bench.runner import prepare
+    from kshotbench.bench.run.forecast import forecast
+    from kshotbench.bench.run.runner import prepare
     from kshotbench.console import messages
 
     options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
@@ -174,9 +174,9 @@ def compare(
     form: PlainFormat = "table",
 ) -> None:
     """Test whether A's accuracy differs from B's, on each task."""
-    from kshotbench.bench.report import formats
     from kshotbench.bench.report.comparison import Comparison
     from kshotbench.bench.report.selection import Filters
+    from kshotbench.bench.report.writers import formats
     from kshotbench.console import messages
 
     write = formats.plain(form)
@@ -192,8 +192,8 @@ def verify(
     form: PlainFormat = "table",
 ) -> None:
     """Say whether your reruns agree with someone else's records."""
-    from kshotbench.bench.report import formats
     from kshotbench.bench.report.verification import Verification
+    from kshotbench.bench.report.writers import formats
     from kshotbench.console import messages
 
     write = formats.plain(form)
@@ -220,8 +220,8 @@ def tune(
     out: Annotated[Path | None, option("--out", "PATH", "A folder, or FILE.toml.")] = None,
 ) -> None:
     """Tune a suite's methods on validation classes. It writes a suite for `run`."""
-    from kshotbench.bench.report import terminal
-    from kshotbench.bench.tuning.api import Tuning
+    from kshotbench.bench.commands.tuning.api import Tuning
+    from kshotbench.bench.report.writers import terminal
     from kshotbench.console import messages
 
     options = {"methods": methods, "tasks": tasks, "protocol": protocol, "steps": steps}
@@ -248,8 +248,8 @@ def speed(
     form: PlainFormat = "table",
 ) -> None:
     """Time methods on this machine, each beside an eager baseline."""
-    from kshotbench.bench.report import formats
-    from kshotbench.bench.speed import api
+    from kshotbench.bench.commands.speed import api
+    from kshotbench.bench.report.writers import formats
     from kshotbench.console import messages
 
     write = formats.plain(form)
@@ -265,9 +265,9 @@ def speed(
 @app.command("list")
 def list_(plugins: Plugins = None) -> None:
     """Show the methods, settings, protocols, datasets and suites."""
-    from kshotbench.bench.listing import listing
+    from kshotbench.bench.commands.listing import listing
     from kshotbench.console import messages
-    from kshotbench.methods.discovery import load_plugin
+    from kshotbench.methods.contract.discovery import load_plugin
 
     with messages():
         for file in plugins or []:
@@ -278,9 +278,9 @@ def list_(plugins: Plugins = None) -> None:
 @app.command()
 def new(name: Annotated[str, typer.Argument(help="The method's name.")]) -> None:
     """Write NAME.py in this folder: a small method that already learns."""
-    from kshotbench.bench import scaffold
+    from kshotbench.bench.commands.new import write_method
 
-    path = scaffold.new(name, Path())
+    path = write_method(name, Path())
     print(path)
     next_steps = f"kshotbench check {path}\n  kshotbench run --plugin {path} --method {path.stem}"
     print(f"Next:\n  {next_steps} --task 5w1s", file=sys.stderr)
@@ -291,7 +291,7 @@ def check(
     method: Annotated[str, typer.Argument(metavar="METHOD_OR_FILE", help="A name or a .py file.")],
 ) -> None:
     """Audit a method for the mistakes that inflate few-shot results."""
-    from kshotbench.bench.audit.check import check as audit
+    from kshotbench.bench.commands.check import check as audit
     from kshotbench.console import messages
 
     with messages():
@@ -312,17 +312,18 @@ def data(
     out: Annotated[Path | None, option("--out", "FILE.png", "For the contact sheet.")] = None,
 ) -> None:
     """Show a dataset's classes, splits and tasks. It saves a contact sheet."""
-    from kshotbench.bench import inspection, suite, suite_files
+    from kshotbench.bench.commands.data import contact_sheet, describe
     from kshotbench.bench.report.selection import RESULTS
+    from kshotbench.bench.spec import suite, suite_files
     from kshotbench.console import messages
     from kshotbench.datasets import catalog
 
     options = suite.override(suite_files.read("quick"), dict(map(_pair, changes or []))).options()
     with messages():
         bank = catalog.load(dataset, options)
-    print(*inspection.describe(bank), sep="\n")
+    print(*describe(bank), sep="\n")
     out = out or RESULTS / "data" / f"{Path(bank.name).name.replace(':', '-')}.png"
-    inspection.contact_sheet(bank, out)
+    contact_sheet(bank, out)
     print(f"The contact sheet is {out}", file=sys.stderr)
 
 
@@ -335,10 +336,10 @@ def predict(
     device: Device = None,
 ) -> None:
     """Label images with a trained run. It prints path, label and probability as CSV."""
-    from kshotbench.bench import prediction
-    from kshotbench.bench.report.formats import csv
+    from kshotbench.bench.commands.predict import predict as label
+    from kshotbench.bench.report.writers.formats import csv
 
-    frame = prediction.predict(model, support, images, plugins=plugins or [], device=device)
+    frame = label(model, support, images, plugins=plugins or [], device=device)
     print(csv(frame), end="")
 
 

@@ -37,17 +37,6 @@ class Pixels:
 
 
 @dataclass(frozen=True)
-class Options:
-    """What a suite may ask of a dataset. The last three are for a user's own images."""
-
-    image_size: int | None = None
-    channels: int | None = None
-    quarter_turns: bool | None = None
-    mirror: bool = False
-    keep_duplicates: bool = False
-
-
-@dataclass(frozen=True)
 class Bank:
     name: str
     pixels: Pixels
@@ -62,7 +51,8 @@ class Bank:
     synthetic: bool = False
     inverted: bool = False
     filtered: bool = True
-    """These two are as in `Preparation`."""
+    value_range: tuple[float, float] | None = None
+    """These three are as in `Preparation`."""
 
     @cached_property
     def digest(self) -> str:

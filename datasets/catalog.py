@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kshotbench.datasets import cifar_fs, derived, glyphs, mini_imagenet, omniglot, own
-from kshotbench.datasets.bank import Bank, Options
+from kshotbench.datasets import derived
+from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.builtin import cifar_fs, glyphs, mini_imagenet, omniglot
+from kshotbench.datasets.custom import own
+from kshotbench.datasets.options import Options
 from kshotbench.errors import InputError, unknown
 
 DATASETS: dict[str, Callable[[], Bank]] = {

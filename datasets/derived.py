@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from kshotbench.datasets.bank import Bank, Bytes
-from kshotbench.datasets.cache import Classes, cached
-from kshotbench.datasets.decoding import check_size
-from kshotbench.datasets.pictures import Preparation, prepare, restore
-from kshotbench.datasets.sources import fingerprint
+from kshotbench.datasets.io.cache import Classes, cached
+from kshotbench.datasets.io.decoding import check_size
+from kshotbench.datasets.io.pictures import Preparation, prepare, restore
+from kshotbench.datasets.io.sources import fingerprint
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")

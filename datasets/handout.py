@@ -9,9 +9,9 @@ from torch.nn.functional import one_hot
 
 from kshotbench.datasets import catalog
 from kshotbench.datasets.bank import SPLITS, Split
-from kshotbench.datasets.keys import stream
-from kshotbench.datasets.render import Renderer
-from kshotbench.datasets.sampler import Sampler
+from kshotbench.datasets.episodes.keys import stream
+from kshotbench.datasets.episodes.render import Renderer
+from kshotbench.datasets.episodes.sampler import Sampler
 from kshotbench.errors import unknown
 
 

@@ -17,11 +17,11 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from kshotbench.methods.backbone import RAVI, Backbone
-from kshotbench.methods.base import Task
-from kshotbench.methods.inner import Adapted, Frozen, Head, Learner, sgd
-from kshotbench.methods.ops import class_means, unit
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.families.inner_loop import Adapted, Frozen, Head, Learner, sgd
+from kshotbench.methods.families.pretraining import RAVI, Backbone
+from kshotbench.methods.layers.ops import class_means, unit
 
 STEP_SIZES = (0.001, 0.01, 0.1, 1.0, 10.0)
 HEAD_ONLY = {"frozen": 4, "head_start": "random", "updates": 100}

@@ -16,10 +16,10 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from kshotbench.methods.base import Method, Task, Training
-from kshotbench.methods.encoders import Encoder
-from kshotbench.methods.registry import register
-from kshotbench.methods.search import Between
+from kshotbench.methods.contract.base import Method, Task, Training
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.layers.encoders import Encoder
 
 
 def algorithms() -> Any:

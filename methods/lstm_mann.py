@@ -14,11 +14,17 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Task, Training
-from kshotbench.methods.ops import one_hot
-from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent
-from kshotbench.methods.registry import Values, register
-from kshotbench.methods.search import Between
+from kshotbench.methods.contract.base import Task, Training
+from kshotbench.methods.contract.registry import Values, register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.families.recurrent import (
+    SANTORO,
+    CellName,
+    Hidden,
+    Recurrent,
+    RecurrentLayer,
+)
+from kshotbench.methods.layers.ops import one_hot
 
 State = list[Hidden]
 
@@ -69,8 +75,8 @@ class LstmMann(Recurrent[State]):
         super().__init__(task, config)
         labels, recurrent = task.label_size, config.readout == "recurrent"
         sizes = [config.hidden] * config.depth + [labels] * recurrent
-        self.cells = [Cell(config.cell, self.encoder.size, labels, sizes[0])]
-        self.cells += [Cell(config.cell, config.hidden, 0, size) for size in sizes[1:]]
+        self.cells = [RecurrentLayer(config.cell, self.encoder.size, labels, sizes[0])]
+        self.cells += [RecurrentLayer(config.cell, config.hidden, 0, size) for size in sizes[1:]]
         self.layers = nn.ModuleList(self.cells)
         self.readout = nn.Identity() if recurrent else nn.Linear(config.hidden, labels)
         self.slotted: list[nn.Parameter] = []
@@ -83,7 +89,7 @@ class LstmMann(Recurrent[State]):
             nn.init.normal_(self.cells[0].label.weight)
 
     @torch.no_grad()
-    def _start_with_slots(self, cell: Cell) -> None:
+    def _start_with_slots(self, cell: RecurrentLayer) -> None:
         """Deal the units into one slot a label, all with the same projection P of the features.
 
         A label opens the input gates of its slot, which stores tanh(P f). The output gates are
@@ -127,7 +133,7 @@ class LstmMann(Recurrent[State]):
 
 
 @torch.no_grad()
-def _start_as_keras(cell: Cell) -> None:
+def _start_as_keras(cell: RecurrentLayer) -> None:
     """Glorot input weights, orthogonal recurrent ones, and an LSTM's forget bias at 1."""
     weights = [layer.weight for layer in (cell.input, cell.label) if layer]
     bound = (6 / (sum(weight.shape[1] for weight in weights) + cell.input.out_features)) ** 0.5

@@ -19,12 +19,12 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Task
-from kshotbench.methods.inner import Update, Weights, sgd
-from kshotbench.methods.learned_start import LearnedStart
-from kshotbench.methods.patches import as_matrix
-from kshotbench.methods.registry import register
-from kshotbench.methods.search import Between
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.families.inner_loop import Update, Weights, sgd
+from kshotbench.methods.families.learned_start import LearnedStart
+from kshotbench.methods.layers.batched_conv import as_matrix
 
 
 @register(

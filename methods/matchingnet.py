@@ -18,11 +18,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Count, Task
-from kshotbench.methods.metric import Metric
-from kshotbench.methods.ops import cosine, full_precision, one_hot, widen
-from kshotbench.methods.recurrent import Cell
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Count, Task
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.families.recurrent import RecurrentLayer
+from kshotbench.methods.layers.ops import cosine, full_precision, one_hot, widen
 
 
 class Support(NamedTuple):
@@ -45,8 +45,11 @@ class MatchingNet(Metric):
         self.log_t = nn.Parameter(torch.tensor(math.log(12)))
         if config.reads:
             size = self.encoder.size
-            self.forth, self.back = Cell("lstm", size, 0, size), Cell("lstm", size, 0, size)
-            self.reader = Cell("lstm", 2 * size, 0, size)
+            self.forth, self.back = (
+                RecurrentLayer("lstm", size, 0, size),
+                RecurrentLayer("lstm", size, 0, size),
+            )
+            self.reader = RecurrentLayer("lstm", 2 * size, 0, size)
 
     def adapt(self, images: Tensor, labels: Tensor) -> Support:
         features = self.embed(images)

@@ -23,14 +23,14 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from kshotbench.methods.base import Task
-from kshotbench.methods.fusing import fused
-from kshotbench.methods.inner import Frozen, Norm, Update, Weights, sgd
-from kshotbench.methods.learned_start import LearnedStart
-from kshotbench.methods.ops import lstm_update, narrow
-from kshotbench.methods.registry import Values, register
-from kshotbench.methods.search import Between
-from kshotbench.methods.traces import note, tracing
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.fusing import fused
+from kshotbench.methods.contract.registry import Values, register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.contract.traces import note, tracing
+from kshotbench.methods.families.inner_loop import Frozen, Norm, Update, Weights, sgd
+from kshotbench.methods.families.learned_start import LearnedStart
+from kshotbench.methods.layers.ops import lstm_update, narrow
 
 
 def preprocess(values: Tensor) -> Tensor:

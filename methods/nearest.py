@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kshotbench.methods.backbone import RAVI, Backbone
-from kshotbench.methods.base import Method, Settings
-from kshotbench.methods.encoders import encode
-from kshotbench.methods.ops import cosine, one_hot
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Method, Settings
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.families.pretraining import RAVI, Backbone
+from kshotbench.methods.layers.encoders import encode
+from kshotbench.methods.layers.ops import cosine, one_hot
 
 
 class Seen(NamedTuple):

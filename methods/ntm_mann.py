@@ -18,15 +18,22 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from kshotbench.methods.base import Task, Training
-from kshotbench.methods.fusing import fused
-from kshotbench.methods.memory import Lrua, Memory, Ntm
-from kshotbench.methods.ops import full_precision, widen
-from kshotbench.methods.recurrent import SANTORO, Cell, CellName, Hidden, Recurrent, update
-from kshotbench.methods.registry import Values, register
-from kshotbench.methods.search import Between
-from kshotbench.methods.tied import Tied, product
-from kshotbench.methods.traces import note, tracing
+from kshotbench.methods.contract.base import Task, Training
+from kshotbench.methods.contract.fusing import fused
+from kshotbench.methods.contract.registry import Values, register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.contract.traces import note, tracing
+from kshotbench.methods.families.recurrent import (
+    SANTORO,
+    CellName,
+    Hidden,
+    Recurrent,
+    RecurrentLayer,
+    update,
+)
+from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
+from kshotbench.methods.layers.ops import full_precision, widen
+from kshotbench.methods.layers.tied import Tied, product
 
 
 class State(NamedTuple):
@@ -87,7 +94,9 @@ class NtmMann(Recurrent[State]):
         heads, width, labels = config.heads, config.width, task.label_size
         size = (config.rows, width, heads, config.usage_decay)
         self.addressing = Ntm(*size) if config.addressing == "ntm" else Lrua(*size, not self.bound)
-        self.controller = Cell(config.controller, self.encoder.size, labels, config.hidden)
+        self.controller = RecurrentLayer(
+            config.controller, self.encoder.size, labels, config.hidden
+        )
         self.feedback = nn.Linear(heads * width, self.controller.input.out_features, bias=False)
         # Each head gets a key, read controls, a value and write controls from the controller.
         read, write = self.addressing.read_start, self.addressing.write_start

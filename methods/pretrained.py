@@ -23,10 +23,10 @@ from torch.nn.functional import interpolate, pad
 
 from kshotbench.errors import InputError
 from kshotbench.files import cache_folder, digest
-from kshotbench.methods.base import Method, Settings, Task
-from kshotbench.methods.ops import class_means, full_precision, one_hot, ridge, unit
-from kshotbench.methods.per_image import per_image
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Method, Settings, Task
+from kshotbench.methods.contract.per_image import per_image
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.layers.ops import class_means, full_precision, one_hot, ridge, unit
 
 FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
 SHARPNESS = 20

@@ -11,10 +11,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Task
-from kshotbench.methods.metric import Metric
-from kshotbench.methods.ops import class_means, full_precision, unit
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.layers.ops import class_means, full_precision, unit
 
 
 @register("protonet")

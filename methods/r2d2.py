@@ -14,10 +14,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from kshotbench.methods.base import Task
-from kshotbench.methods.metric import Metric
-from kshotbench.methods.ops import full_precision, one_hot, ridge, unit
-from kshotbench.methods.registry import register
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.layers.ops import full_precision, one_hot, ridge, unit
 
 
 @register("r2d2")

@@ -21,12 +21,12 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from kshotbench.methods.base import Count, Method, Task, Training
-from kshotbench.methods.encoders import Encoder
-from kshotbench.methods.ops import full_precision, one_hot, tanh, unit, widen
-from kshotbench.methods.per_image import per_image
-from kshotbench.methods.registry import register
-from kshotbench.methods.search import Between
+from kshotbench.methods.contract.base import Count, Method, Task, Training
+from kshotbench.methods.contract.per_image import per_image
+from kshotbench.methods.contract.registry import register
+from kshotbench.methods.contract.search import Between
+from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.layers.ops import full_precision, one_hot, tanh, unit, widen
 
 
 class Dense(nn.Module):

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from helpers import REAL_DATA
 from kshotbench.datasets import catalog
-from kshotbench.methods import discovery, registry
+from kshotbench.methods.contract import discovery, registry
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")

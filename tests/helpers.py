@@ -15,11 +15,14 @@ import torch
 from PIL import Image
 
 from kshotbench import Task
-from kshotbench.bench import cli, grid, records, settings
-from kshotbench.bench.suite import Suite
+from kshotbench.bench import cli
+from kshotbench.bench.run import grid
+from kshotbench.bench.spec import settings
+from kshotbench.bench.spec.suite import Suite
+from kshotbench.bench.store import records
 from kshotbench.datasets.bank import SPLITS, Bank
-from kshotbench.datasets.cache import store
-from kshotbench.methods.discovery import lookup
+from kshotbench.datasets.io.cache import store
+from kshotbench.methods.contract.discovery import lookup
 
 ROOT = Path(__file__).parents[1]
 REAL_DATA = os.environ.get("KSHOTBENCH_DATA")

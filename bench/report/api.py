@@ -7,15 +7,16 @@ from typing import Self
 
 import pandas as pd
 
-from kshotbench.bench.failures import Failure
-from kshotbench.bench.records import Record
-from kshotbench.bench.report import formats, latex, page, selection, terminal
+from kshotbench.bench.report import selection
 from kshotbench.bench.report.board import LEVELS, Board
 from kshotbench.bench.report.frame import tidy
 from kshotbench.bench.report.labels import gather
-from kshotbench.bench.report.layout import Table
 from kshotbench.bench.report.selection import Filters, Names
-from kshotbench.bench.report.tables import tables
+from kshotbench.bench.report.tables.layout import Table
+from kshotbench.bench.report.tables.overview import tables
+from kshotbench.bench.report.writers import formats, latex, page, terminal
+from kshotbench.bench.store.failures import Failure
+from kshotbench.bench.store.records import Record
 from kshotbench.errors import InputError, unknown
 from kshotbench.files import digest, replacing, write_text
 
@@ -119,13 +120,13 @@ class Leaderboard(Board):
         content = digest(self.render("csv"), [r.cell.key for e in self.entries for r in e.records])
         current = drawn.exists() and drawn.read_text() == content
         if not (current and (out / "leaderboard.png").exists()):
-            from kshotbench.bench.report import gallery  # Seaborn is slow to import.
+            from kshotbench.bench.report.figures import gallery  # Seaborn is slow to import.
 
             drawn.unlink(missing_ok=True)
             gallery.of_a_run(self, out)
             write_text(drawn, content)
 
     def _pictures(self, forms: Sequence[str]) -> list[page.Picture]:
-        from kshotbench.bench.report import gallery
+        from kshotbench.bench.report.figures import gallery
 
         return list(gallery.of_a_report(self, forms))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from kshotbench.bench.failures import Failure
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.ranking import Standings
+from kshotbench.bench.store.failures import Failure
 
 LEVELS = (50.0, 80.0, 90.0, 95.0)
 

@@ -4,7 +4,7 @@ import json
 import shlex
 
 from kshotbench.bench.report.entries import Entry
-from kshotbench.bench.suite import Suite
+from kshotbench.bench.spec.suite import Suite
 
 USUAL = {key: field.default for key, field in Suite.model_fields.items()}
 """What need not be said."""

@@ -8,10 +8,10 @@ import pandas as pd
 
 from kshotbench.bench.report import selection
 from kshotbench.bench.report.entries import Entry, group
-from kshotbench.bench.report.layout import DASH, Table, budget
 from kshotbench.bench.report.ranking import CLASSES, classes_of, differences
 from kshotbench.bench.report.selection import Filters, Names
 from kshotbench.bench.report.statistics import LEVEL, Differences
+from kshotbench.bench.report.tables.layout import DASH, Table, budget
 from kshotbench.errors import InputError
 
 

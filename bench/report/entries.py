@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kshotbench.bench.records import Cell, Record
 from kshotbench.bench.report.statistics import Sample
+from kshotbench.bench.store.records import Cell, Record
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from kshotbench.bench.records import Cell, Record
 from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.store.records import Cell, Record
 
 IN_COLUMNS = {"encoder", "filters", "model", "steps"}
 """Settings that tables show anyway, so that a label needs them only to tell two rows apart."""

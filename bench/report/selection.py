@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
-from kshotbench.bench import failures, records
-from kshotbench.bench.failures import Failure
-from kshotbench.bench.records import Cell
 from kshotbench.bench.report.entries import Entry
 from kshotbench.bench.report.labels import gather
-from kshotbench.bench.tasks import Shape
+from kshotbench.bench.spec.tasks import Shape
+from kshotbench.bench.store import failures, records
+from kshotbench.bench.store.failures import Failure
+from kshotbench.bench.store.records import Cell
 from kshotbench.errors import InputError, unknown
 
 RESULTS = Path("results/local")

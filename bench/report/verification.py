@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from kshotbench.bench.records import Record
 from kshotbench.bench.report import selection
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.labels import facts
-from kshotbench.bench.report.layout import DASH, Table
 from kshotbench.bench.report.statistics import LEVEL, t_quantile
+from kshotbench.bench.report.tables.layout import DASH, Table
+from kshotbench.bench.store.records import Record
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")

@@ -11,10 +11,10 @@ import torch
 
 from helpers import plan
 from kshotbench import register
-from kshotbench.bench import capture
-from kshotbench.bench.hardware import choose_compute
-from kshotbench.bench.records import Acceleration
-from kshotbench.bench.suite import Suite
+from kshotbench.bench.cell import cuda_graph
+from kshotbench.bench.cell.hardware import choose_compute
+from kshotbench.bench.spec.suite import Suite
+from kshotbench.bench.store.records import Acceleration
 from kshotbench.methods.protonet import ProtoNet
 from reference import graphs
 
@@ -35,8 +35,8 @@ CELLS = [
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def cell(request, glyphs, monkeypatch):
     if request.param == "cpu":
-        monkeypatch.setattr(capture, "record", graphs.record)
-        monkeypatch.setattr(capture, "rehearse", graphs.rehearse)
+        monkeypatch.setattr(cuda_graph, "record", graphs.record)
+        monkeypatch.setattr(cuda_graph, "rehearse", graphs.rehearse)
 
     def make(method, protocol="episodic", **changes):
         small = SMALL | changes

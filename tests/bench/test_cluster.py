@@ -98,7 +98,7 @@ def test_a_grid_survives_a_killed_worker_with_the_scores_of_a_local_run(cluster,
 def test_a_worker_with_another_version_is_refused(cluster, glyphs, tmp_path):
     address, worker = cluster
     shutil.copytree(Path(kshotbench.__file__).parent, "site/kshotbench")
-    with Path("site/kshotbench/methods/ops.py").open("a") as file:
+    with Path("site/kshotbench/methods/layers/ops.py").open("a") as file:
         file.write("OTHER = 1\n")
     worker("odd", PYTHONPATH=str(tmp_path / "site"))
     arguments = [

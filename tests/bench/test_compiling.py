@@ -7,7 +7,7 @@ import torch
 import kshotbench
 from helpers import build, distance, episode, plan
 from kshotbench import Task
-from kshotbench.methods import fusing
+from kshotbench.methods.contract import fusing
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 import kshotbench
 from helpers import KSHOTBENCH, command, scores_in
 from kshotbench import register
-from kshotbench.bench import records
+from kshotbench.bench.store import records
 from kshotbench.methods.protonet import ProtoNet
 
 TINY = ["--dataset", "glyphs", "--task", "3w1s", "--steps", 3, "--episodes", 10]

@@ -13,9 +13,9 @@ from rich.cells import cell_len
 
 import kshotbench
 from helpers import AWKWARD, command, folder_of, needs, record, scores_in, simulated, store_all
-from kshotbench.bench import scaffold
-from kshotbench.bench.report import drawing, figures
+from kshotbench.bench.commands import new
 from kshotbench.bench.report.api import SUFFIXES, Leaderboard
+from kshotbench.bench.report.figures import comparisons, drawing
 
 TIMED = {"speed": {"hardware": "a chip", "train_episodes_per_s": 50, "eval_episodes_per_s": 900}}
 
@@ -117,7 +117,7 @@ def test_throughput_is_grouped_by_hardware():
 
 def test_the_figures_of_shots_ways_wins_and_the_front():
     board = Leaderboard.of(grid())
-    drawn, sizes = figures.Figures(board.entries, board), []
+    drawn, sizes = comparisons.Figures(board.entries, board), []
     assert (list(drawn.series("shots")), list(drawn.series("ways"))) == (["5-way"], ["1-shot"])
     drawn.scaling(
         "shots", lambda figure: sizes.append([t.get_text() for t in figure.legends[0].texts])
@@ -127,7 +127,7 @@ def test_the_figures_of_shots_ways_wins_and_the_front():
         [[0, 3], [0, 0]],
         [[0, 3], [3, 0]],
     ]
-    assert figures.front([(1, 99), (5, 90), (3, 80), (9, 50), (9, 40)]) == [
+    assert comparisons.front([(1, 99), (5, 90), (3, 80), (9, 50), (9, 40)]) == [
         (9, 50),
         (5, 90),
         (1, 99),
@@ -162,7 +162,7 @@ def test_compare_refuses_what_is_unclear():
 
 def test_a_cells_command_runs_the_same_cell(tmp_path):
     pictures = folder_of("my pictures; $x", {f"c{index}": 6 for index in range(20)})
-    plugin = scaffold.new("mine", tmp_path)
+    plugin = new.write_method("mine", tmp_path)
     settings = {
         "scale": 7.5,
         "last_relu": True,

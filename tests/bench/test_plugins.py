@@ -9,9 +9,9 @@ import pytest
 
 import kshotbench
 from helpers import KSHOTBENCH, ROOT, command, needs_learn2learn, plan
-from kshotbench.bench.setup import Setup
+from kshotbench.bench.run.worker_setup import Setup
 from kshotbench.methods import l2l
-from kshotbench.methods.discovery import entries, load_plugin
+from kshotbench.methods.contract.discovery import entries, load_plugin
 
 TINY = ["--dataset", "glyphs", "--task", "3w1s", "--episodes", 50, "--set", "validation_episodes=4"]
 

@@ -10,7 +10,8 @@ from PIL import Image
 import kshotbench
 from helpers import command, folder_of, save
 from kshotbench import InputError
-from kshotbench.bench.prediction import _support
+from kshotbench.bench.commands.predict import _support
+from kshotbench.bench.store import records
 from kshotbench.datasets import catalog, derived
 
 METHODS = ["protonet", "matchingnet", "r2d2", "finetune", "nearest", "lstm-mann", "ntm-mann"]
@@ -55,7 +56,7 @@ def test_weights_a_record_and_a_folder_of_one_run_agree(trained):
     shutil.copy(record, "one")
     with pytest.raises(InputError, match="are missing"):
         kshotbench.predict("one", "support", "new")
-    name = kshotbench.bench.records.load(record).weights
+    name = records.load(record).weights
     weights = shutil.copy(record.parents[1] / "weights" / name, "one")
     outputs = {
         command("predict", "--model", run, "--support", "support", "new/b.png", "new").out
@@ -94,8 +95,8 @@ def test_bad_input_is_named(trained):
 
 @pytest.mark.parametrize("name", ["omniglot", "omniglot:homework"])
 def test_original_drawings_are_prepared_as_in_training(real_data, name):
-    from kshotbench.datasets.omniglot import _originals
-    from kshotbench.datasets.sources import Tree
+    from kshotbench.datasets.builtin.omniglot import _originals
+    from kshotbench.datasets.io.sources import Tree
 
     bank = catalog.load(name)
     with Tree(_originals()[0]) as tree:

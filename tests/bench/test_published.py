@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, command
-from kshotbench.bench import admission, publish, records, suite_files
+from kshotbench.bench.commands import publish, publish_rules
 from kshotbench.bench.report.verification import Verification
-from kshotbench.methods.discovery import entries
+from kshotbench.bench.spec import suite_files
+from kshotbench.bench.store import records
+from kshotbench.methods.contract.discovery import entries
 
 SUITES = sorted(path.parent for path in (ROOT / publish.PUBLISHED).glob("*/records"))
 STANDARD = publish.PUBLISHED / "standard"
@@ -35,7 +37,7 @@ def test_the_tables_and_the_readme_are_what_the_records_give(monkeypatch):
 
 @pytest.mark.parametrize("folder", SUITES, ids=lambda folder: folder.name)
 def test_every_published_record_is_admissible(folder):
-    assert list(admission.faults(folder)) == []
+    assert list(publish_rules.faults(folder)) == []
 
 
 @pytest.mark.parametrize("name", ["standard", "full"])
@@ -91,7 +93,7 @@ def test_old_and_stray_records_are_refused(checkout):
     rewrite(lambda values: values["cell"].update(code="0" * 16), keep=True)
     first = min(STANDARD.glob("records/maml*"))
     shutil.copy(first, first.with_suffix(".abcdef.json"))
-    text = " ".join(admission.faults(STANDARD))
+    text = " ".join(publish_rules.faults(STANDARD))
     assert "Delete the old records" in text and "not named after its cell" in text
 
 

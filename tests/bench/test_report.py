@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from helpers import command, record
-from kshotbench.bench import records
-from kshotbench.bench.report import curves
 from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.report.figures import curves
+from kshotbench.bench.store import records
 
 
 def test_only_seeds_are_pooled():

@@ -19,8 +19,8 @@ from PIL import Image
 
 from helpers import plan, scores_in
 from kshotbench import register
-from kshotbench.bench.checkpoints import Checkpoint, position_of
-from kshotbench.datasets import omniglot
+from kshotbench.bench.cell.checkpoints import Checkpoint, position_of
+from kshotbench.datasets.builtin import omniglot
 from kshotbench.methods.protonet import ProtoNet
 
 KILLS = int(os.environ.get("KILLS", 6))
@@ -44,7 +44,7 @@ def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, monkeypatch):
     whole = experiment.build()
     expected = experiment.train(whole, id)
 
-    monkeypatch.setattr("kshotbench.bench.training.SPELL", 1e-9)
+    monkeypatch.setattr("kshotbench.bench.cell.training.SPELL", 1e-9)
     for stop in (2, 5, 10, None):
 
         def report(share, stop=stop):
@@ -83,7 +83,8 @@ def serve_omniglot(mirror, pictures):
     return (
         # A background job inherits a Ctrl-C that is ignored.
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from kshotbench.datasets import omniglot, decoding; from kshotbench.bench.cli import main;"
+        "from kshotbench.datasets.builtin import omniglot; from kshotbench.bench.cli import main;"
+        "from kshotbench.datasets.io import decoding;"
         f"omniglot.CHARACTERS, omniglot.MD5, decoding.WORTH_WORKERS = 60, {sums}, 0; main()"
     )
 

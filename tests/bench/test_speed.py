@@ -10,10 +10,10 @@ from torch.testing import assert_close
 import kshotbench
 from helpers import command, distance, episode, needs_learn2learn, noise_bank, plan
 from kshotbench import Method, per_image, register
-from kshotbench.bench import recall, scoring, timing
-from kshotbench.bench.speed import api, contest
-from kshotbench.bench.speed.baselines import baseline
-from kshotbench.methods.discovery import entries
+from kshotbench.bench.cell import feature_cache, scoring, timing
+from kshotbench.bench.commands.speed import api, contest
+from kshotbench.bench.commands.speed.baselines import baseline
+from kshotbench.methods.contract.discovery import entries
 from kshotbench.methods.protonet import ProtoNet
 
 
@@ -138,14 +138,14 @@ def counting(change=None, encode=lambda model, images: images.flatten(2)):
 
 def test_each_test_image_is_encoded_once_and_the_scores_stay(monkeypatch):
     scores, encoded = counting()
-    monkeypatch.setattr(recall, "MOST_NEW", 0)
+    monkeypatch.setattr(feature_cache, "MOST_NEW", 0)
     assert 120 <= encoded < 130 and counting() == (scores, 300 * 36)
 
 
 @pytest.mark.parametrize("change", [lambda x: x.flip(-1), lambda x: x.copy_(x.flip(-1))])
 def test_changed_images_are_encoded_anew(monkeypatch, change):
     scores, _ = counting(change)
-    monkeypatch.setattr(recall, "MOST_BYTES", 0)
+    monkeypatch.setattr(feature_cache, "MOST_BYTES", 0)
     assert scores == counting(change)[0] != counting()[0]
 
 
@@ -158,7 +158,7 @@ def test_changed_images_are_encoded_anew(monkeypatch, change):
 )
 def test_a_mark_that_is_not_true_changes_no_score(monkeypatch, encode):
     scores, _ = counting(encode=encode)
-    monkeypatch.setattr(recall, "MOST_NEW", 0)
+    monkeypatch.setattr(feature_cache, "MOST_NEW", 0)
     assert scores == counting(encode=encode)[0]
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import kshotbench
-from kshotbench.bench import records, weights
-from kshotbench.bench.runner import prepare
+from kshotbench.bench.run.runner import prepare
+from kshotbench.bench.store import records, weights
 
 STORED = Path(__file__).with_name("stored")
 

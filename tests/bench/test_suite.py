@@ -5,8 +5,8 @@ import pytest
 
 from helpers import command, plan
 from kshotbench import InputError
-from kshotbench.bench import suite_files
-from kshotbench.bench.runner import prepare
+from kshotbench.bench.run.runner import prepare
+from kshotbench.bench.spec import suite_files
 
 SUITE = """\
 dataset = "glyphs"

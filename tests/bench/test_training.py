@@ -7,10 +7,10 @@ from torch import nn
 
 from helpers import noise_bank, plan
 from kshotbench import Method, register
-from kshotbench.bench import scoring
-from kshotbench.bench.audit.leak import Leak, refuse_leak
-from kshotbench.bench.records import Scores
-from kshotbench.bench.training import train
+from kshotbench.bench.cell import scoring
+from kshotbench.bench.cell.leak import Leak, refuse_leak
+from kshotbench.bench.cell.training import train
+from kshotbench.bench.store.records import Scores
 from kshotbench.methods.nearest import Nearest
 
 

@@ -9,11 +9,11 @@ import pytest
 import kshotbench
 from helpers import command, folder_of
 from kshotbench import Among, Between, Method
-from kshotbench.bench.runner import prepare
-from kshotbench.bench.tuning.search import Search
-from kshotbench.bench.tuning.subjects import Subject
+from kshotbench.bench.commands.tuning.search import Search
+from kshotbench.bench.commands.tuning.subjects import Subject
+from kshotbench.bench.run.runner import prepare
 from kshotbench.datasets import catalog
-from kshotbench.methods.registry import Entry
+from kshotbench.methods.contract.registry import Entry
 
 SMALL = [
     "--steps",

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from kshotbench.bench.speed import api, contest
-from kshotbench.bench.speed.baselines import baseline
+from kshotbench.bench.commands.speed import api, contest
+from kshotbench.bench.commands.speed.baselines import baseline
 
 WORKLOADS = {name: {"methods": [name]} for name in api.bare_names("episodic")} | api.PEERS
 SIDES = ["ours", "baseline"]

@@ -12,8 +12,10 @@ import pytest
 
 from helpers import command, save
 from kshotbench import InputError
-from kshotbench.datasets import catalog, cifar_fs, safe_pickle
-from kshotbench.datasets.mini_imagenet import PICKLES
+from kshotbench.datasets import catalog
+from kshotbench.datasets.builtin import cifar_fs
+from kshotbench.datasets.builtin.mini_imagenet import PICKLES
+from kshotbench.datasets.io import safe_pickle
 
 MADE_UP = {
     split: [(f"{split}{c}_{i}.jpg", f"n{split}{c}") for c in range(3) for i in range(4)]

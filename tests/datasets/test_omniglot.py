@@ -9,8 +9,9 @@ from PIL import Image
 
 from helpers import command
 from kshotbench import InputError
-from kshotbench.datasets import catalog, omniglot
-from kshotbench.datasets.sources import Tree
+from kshotbench.datasets import catalog
+from kshotbench.datasets.builtin import omniglot
+from kshotbench.datasets.io.sources import Tree
 
 ALPHABETS = {"images_background": ["Greek", "Hebrew"], "images_evaluation": ["Tibetan"]}
 

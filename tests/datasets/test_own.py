@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from helpers import command, folder_of
 from kshotbench import InputError
 from kshotbench.datasets import catalog
-from kshotbench.datasets.bank import SPLITS, Options
-from kshotbench.datasets.splitting import deal
+from kshotbench.datasets.bank import SPLITS
+from kshotbench.datasets.custom.splitting import deal
+from kshotbench.datasets.options import Options
 
 NAMES = ["007", "NA", "1e3", "a, b", "é", "null"]
 

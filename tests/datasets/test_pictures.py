@@ -10,9 +10,10 @@ from PIL import Image
 
 from helpers import folder_of, save
 from kshotbench import InputError
-from kshotbench.datasets import catalog, decoding, pictures
-from kshotbench.datasets.bank import Options
-from kshotbench.datasets.pictures import Preparation, prepare
+from kshotbench.datasets import catalog
+from kshotbench.datasets.io import decoding, pictures
+from kshotbench.datasets.io.pictures import Preparation, prepare
+from kshotbench.datasets.options import Options
 
 RANDOM = np.random.default_rng(0)
 
@@ -121,7 +122,11 @@ def test_size_and_channels_follow_the_images_unless_set():
         save(grey(300, 400), f"grey/{index % 2}/{index}.png")
     assert catalog.load("grey").pixels.image_shape == (1, 84, 84)
     assert catalog.load(str(folder_of("tiny", {"a": 2, "b": 2}))).pixels.image_shape == (3, 20, 20)
-    assert catalog.load("tiny", Options(32, 1)).pixels.image_shape == (1, 32, 32)
+    assert catalog.load("tiny", Options(image_size=32, channels=1)).pixels.image_shape == (
+        1,
+        32,
+        32,
+    )
 
 
 def test_workers_decode_as_one_process_does(monkeypatch):

@@ -8,9 +8,9 @@ from scipy.stats import chisquare
 from helpers import noise_bank
 from kshotbench import HomeworkSampler, InputError
 from kshotbench.datasets.bank import SPLITS
-from kshotbench.datasets.keys import below, distinct, fold, permutation, spread, stream
-from kshotbench.datasets.render import Renderer
-from kshotbench.datasets.sampler import Draw, Sampler
+from kshotbench.datasets.episodes.keys import below, distinct, fold, permutation, spread, stream
+from kshotbench.datasets.episodes.render import Renderer
+from kshotbench.datasets.episodes.sampler import Draw, Sampler
 
 
 @pytest.fixture(scope="module")

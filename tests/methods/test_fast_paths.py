@@ -12,10 +12,11 @@ from torch.testing import assert_close
 
 from helpers import build, distance, episode
 from kshotbench import Encoder, Method, Task
-from kshotbench.bench.speed.eager import EagerEncoder
-from kshotbench.methods import meta_lstm, patches
-from kshotbench.methods.patches import ImagePatches, MapPatches, Maps, as_matrix
-from kshotbench.methods.recurrent import Cell
+from kshotbench.bench.commands.speed.eager import EagerEncoder
+from kshotbench.methods import meta_lstm
+from kshotbench.methods.families.recurrent import RecurrentLayer
+from kshotbench.methods.layers import batched_conv
+from kshotbench.methods.layers.batched_conv import ImagePatches, MapPatches, Maps, as_matrix
 
 SIDES = st.integers(2, 7)
 
@@ -30,7 +31,9 @@ def test_patches_give_each_episode_its_convolution_and_batch_norm(
     grid, kernel, scale, shift, mean, variance = inputs
     maps = Maps.of(grid)
     unfolded = (
-        ImagePatches.of(maps, stride, own) if first else MapPatches(patches.patches(maps, stride))
+        ImagePatches.of(maps, stride, own)
+        if first
+        else MapPatches(batched_conv.patches(maps, stride))
     )
     found, _ = unfolded.respond(as_matrix(kernel), scale, shift, None if own else (mean, variance))
 
@@ -52,9 +55,9 @@ def test_patches_give_each_episode_its_convolution_and_batch_norm(
 
 def test_the_patches_of_other_devices_are_the_same(monkeypatch):
     maps = Maps.of(torch.rand(2, 3, 5, 4, 3))
-    expected = patches.patches(maps, 2)
+    expected = batched_conv.patches(maps, 2)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    assert torch.equal(patches.patches(maps, 2), expected)
+    assert torch.equal(batched_conv.patches(maps, 2), expected)
 
 
 @pytest.mark.parametrize("name", ["small", "conv4"])
@@ -90,7 +93,7 @@ def test_the_encoder_works_under_torch_func():
 
 @pytest.mark.parametrize("kind,size", [("lstm", 6), ("lstm", 40), ("gru", 6)])
 def test_a_cell_and_its_late_gradient_equal_torchs(kind, size):
-    cell = Cell(kind, 5, 0, size).double()
+    cell = RecurrentLayer(kind, 5, 0, size).double()
     plain = (nn.LSTM if kind == "lstm" else nn.GRU)(5, size, batch_first=True).double()
     weights = [cell.input.weight, cell.loop.weight, cell.input.bias, cell.loop.bias]
     for mine, other in zip(weights, plain.parameters(), strict=True):

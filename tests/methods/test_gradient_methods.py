@@ -8,8 +8,8 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from helpers import build, episode, needs_learn2learn
+from kshotbench.methods.layers.batched_conv import as_matrix
 from kshotbench.methods.meta_lstm import Optimizer
-from kshotbench.methods.patches import as_matrix
 from reference import optimizer as textbook
 
 CLASSIC = {"encoder": "conv4", "filters": 4, "last_relu": True, "frozen": 0, "head": "linear"}

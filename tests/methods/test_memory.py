@@ -4,8 +4,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from helpers import build, episode
-from kshotbench.methods.memory import Lrua, Memory, Ntm
-from kshotbench.methods.ops import inverse_length
+from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
+from kshotbench.methods.layers.ops import inverse_length
 from reference import memory as textbook
 
 B, Q, R, W, H = 2, 3, 7, 5, 3

@@ -6,9 +6,9 @@ from torch.testing import assert_close
 
 from helpers import build, episode
 from kshotbench import Encoder, Method, Task
-from kshotbench.bench.protocols import step_through
-from kshotbench.methods.ops import tanh
-from kshotbench.methods.recurrent import Cell
+from kshotbench.bench.cell.protocols import step_through
+from kshotbench.methods.families.recurrent import RecurrentLayer
+from kshotbench.methods.layers.ops import tanh
 from reference.snail import snail
 
 
@@ -23,7 +23,7 @@ def answer(name, **values):
 @pytest.mark.parametrize("kind,theirs", [("lstm", nn.LSTM), ("gru", nn.GRU)])
 def test_cells_equal_torch(kind, theirs):
     torch.manual_seed(0)
-    cell, plain = Cell(kind, 4, 2, 5).double(), theirs(6, 5, batch_first=True).double()
+    cell, plain = RecurrentLayer(kind, 4, 2, 5).double(), theirs(6, 5, batch_first=True).double()
     weights = {
         "weight_ih_l0": torch.cat([cell.input.weight, cell.label.weight], 1),
         "weight_hh_l0": cell.loop.weight,

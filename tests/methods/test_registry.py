@@ -4,8 +4,8 @@ import pytest
 
 import kshotbench
 from helpers import needs_learn2learn, noise_bank, plan
-from kshotbench.bench.experiment import is_trained
-from kshotbench.methods.discovery import entries
+from kshotbench.bench.cell.experiment import is_trained
+from kshotbench.methods.contract.discovery import entries
 
 # `pretrained` needs a model, and test_pretrained.py audits it on one that it makes.
 NAMES = [

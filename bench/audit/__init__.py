@@ -1,1 +1,0 @@
-"""Checks that catch the mistakes that inflate few-shot results."""

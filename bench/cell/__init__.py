@@ -1,0 +1,1 @@
+"""One cell of a grid, from a new model to its scores."""

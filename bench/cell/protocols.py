@@ -1,0 +1,211 @@
+"""Protocols: what a method is shown, and what it is scored on.
+
+Everything that knows a query's label is here. A method is handed only new tensors, so it cannot
+reach the rest of an episode through a view.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from kshotbench.datasets.episodes.keys import Keys, distinct, fold
+from kshotbench.datasets.episodes.render import Renderer
+from kshotbench.datasets.episodes.sampler import Draw, Sampler
+from kshotbench.methods.contract import fusing
+from kshotbench.methods.contract.base import LETTERS, Method, Task
+from kshotbench.methods.layers.ops import one_hot
+
+STEP_WEIGHT = 10
+"""A recurrent state and its waiting images count as this many images in sizing a batch."""
+
+
+class Part(NamedTuple):
+    """Images that a method is handed together."""
+
+    draw: Draw
+    places: Tensor
+    warps: Tensor | None
+
+
+class Episodes(NamedTuple):
+    """B episodes, as indices."""
+
+    parts: list[Part]
+    """The last one is what is asked."""
+    targets: Tensor
+    """[B,T,letters]. A label that is not a string has one letter."""
+
+    def split(self, size: int) -> Iterator["Episodes"]:
+        for start in range(0, len(self.targets), size):
+            own = slice(start, start + size)
+            parts = [
+                Part(Draw(*(x[own] for x in draw)), at[own], None if warps is None else warps[own])
+                for draw, at, warps in self.parts
+            ]
+            yield Episodes(parts, self.targets[own])
+
+
+class Answers(NamedTuple):
+    logits: Tensor
+    """[B,T,letters,N]"""
+    targets: Tensor
+
+    def loss(self) -> Tensor:
+        return cross_entropy(self.logits.float().flatten(0, 2), self.targets.flatten())
+
+    def correct(self) -> Tensor:
+        """[B,T]. An answer with a NaN in it, as from an inner loop that diverged, is wrong."""
+        best, choices = self.logits.max(-1)
+        return ((choices == self.targets) & ~best.isnan()).all(-1)
+
+
+Render = Callable[[Tensor, Tensor | None], Tensor]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Episodes of one task from one split. Nothing here waits for the device."""
+
+    task: Task
+    sampler: Sampler
+    renderer: Renderer
+    queries: int
+    augment: float
+    precision: torch.dtype
+    runner: fusing.Runner | None = None
+
+    @property
+    def images_at_once(self) -> int:
+        """The most images of one episode that a method is handed at once when it is scored."""
+        return self.task.ways * max(self.task.shots, self.queries)
+
+    def compiled(self, wanted: bool) -> Self:
+        return replace(self, runner=fusing.compiled if wanted else None)
+
+    def draw(self, keys: Keys) -> Episodes:
+        """An episode for each key. Drawing many at once costs little more than drawing few."""
+        draws, targets = self._draw(keys)
+        parts = []
+        for draw in draws:
+            places, warps = self.renderer.places(draw), None
+            if self.augment:
+                warps = self.renderer.warps(places, fold(keys, 99), self.augment)
+            parts.append(Part(draw, places, warps))
+        return Episodes(parts, targets)
+
+    def show(self, model: Method, episodes: Episodes, render: Render | None = None) -> Answers:
+        images = [(render or self.renderer)(part.places, part.warps) for part in episodes.parts]
+        with self.autocast(), fusing.running(self.runner):
+            return Answers(self._logits(model, episodes, *images), episodes.targets)
+
+    def ask(self, model: Method, keys: Keys) -> Answers:
+        return self.show(model, self.draw(keys))
+
+    def autocast(self) -> torch.autocast:
+        device = self.renderer.device.type
+        return torch.autocast(device, torch.bfloat16, self.precision == torch.bfloat16)
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        raise NotImplementedError
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Episodic(Feed):
+    """N-way K-shot: adapt to the support set, then answer each query on its own."""
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        support, query = self.sampler.episodes(keys, self.task.ways, self.task.shots, self.queries)
+        return [support, query], query.labels[..., None]
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        examples, questions = images
+        labels = episodes.parts[0].draw.labels.clone()
+        logits = model.predict(model.adapt(examples, labels), questions)
+        _expect("predict", logits, (*questions.shape[:2], self.task.ways), "[B,Q,N]")
+        return logits[:, :, None]
+
+
+class Sequential(Feed):
+    """CS330: K labelled rounds, then N queries with zero labels through the same state."""
+
+    @property
+    def images_at_once(self) -> int:
+        return STEP_WEIGHT
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        draw = self.sampler.rounds(keys, self.task.ways, self.task.shots + 1)
+        return [draw], draw.labels[:, -self.task.ways :, None]
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        ways = self.task.ways
+        shown = one_hot(episodes.parts[0].draw.labels, images[0], ways)
+        shown[:, -ways:].zero_()
+        return _unroll(model, images[0], shown)[:, -ways:, None]
+
+
+class Online(Sequential):
+    """Santoro et al.: each image comes with the label of the one before, and each is scored."""
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        task = self.task
+        draw = self.sampler.stream(keys, task.ways, task.length)
+        if not task.strings:
+            return [draw], draw.labels[..., None]
+        words = distinct(fold(keys, 5), LETTERS**LETTERS, task.ways).gather(1, draw.labels)
+        return [draw], torch.stack([words // LETTERS**at % LETTERS for at in range(LETTERS)], -1)
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        choices = LETTERS if self.task.strings else self.task.ways
+        shown = one_hot(episodes.targets, images[0], choices).flatten(2).roll(1, 1)
+        shown[:, 0].zero_()
+        return torch.unflatten(_unroll(model, images[0], shown), 2, (-1, choices))
+
+
+def _unroll(model: Method, images: Tensor, shown: Tensor) -> Tensor:
+    """Scoring goes a step at a time, because later labels can hold earlier answers."""
+    if model.training and model.has("sequence"):
+        return model.sequence(images, shown)
+    return step_through(model, images, shown)
+
+
+def step_through(model: Method, images: Tensor, labels: Tensor) -> Tensor:
+    """images [B,T,C,H,W], labels [B,T,L] -> logits [B,T,L]"""
+    state, outputs = None, []
+    for image, label in zip(images.unbind(1), labels.unbind(1), strict=True):
+        logits, state = model.step(state, image.clone(), label.clone())
+        _expect("step", logits, label.shape, "[B,L]")
+        outputs.append(logits)
+    return torch.stack(outputs, 1)
+
+
+class Flat(Feed):
+    """Pretraining: single images, labelled with their training class."""
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        draw = self.sampler.flat(keys)
+        return [draw], draw.labels[..., None]
+
+    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+        logits = model.classify(images[0][:, 0])
+        shape = (len(episodes.targets), self.sampler.classes)
+        _expect("classify", logits, shape, "[B,task.train_classes]")
+        return logits[:, None, None]
+
+
+def _expect(function: str, logits: Tensor, shape: tuple[int, ...], names: str) -> None:
+    found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if found != list(shape):
+        raise ValueError(f"{function} must return logits {names} = {list(shape)}, not {found}.")
+
+
+PROTOCOLS: dict[str, type[Feed]] = {
+    "episodic": Episodic,
+    "sequential": Sequential,
+    "online": Online,
+}

@@ -1,0 +1,81 @@
+"""Scoring a model on a fixed list of episodes, in memory that does not grow with their number."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from kshotbench.bench.cell.feature_cache import Recall
+from kshotbench.bench.cell.protocols import Episodes, Feed
+from kshotbench.bench.store.records import Scores
+from kshotbench.datasets.episodes.keys import Keys
+from kshotbench.methods.contract.base import Method
+from kshotbench.methods.contract.per_image import looking_up
+from kshotbench.methods.layers.ops import one_hot
+
+PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28}
+IMAGES_DRAWN = 30_000
+"""About as many images are drawn at once, as indices."""
+INSTANCES = 10
+
+
+def episodes_at_once(feed: Feed) -> int:
+    pixels = feed.images_at_once * math.prod(feed.task.image_shape[1:])
+    return max(1, PIXELS_AT_ONCE[feed.renderer.device.type] // pixels)
+
+
+def recall_for(feed: Feed, keys: Keys) -> Recall:
+    return Recall(feed.renderer, lambda: _blocks(feed, keys))
+
+
+def _blocks(feed: Feed, keys: Keys) -> Iterator[Episodes]:
+    size, task = episodes_at_once(feed), feed.task
+    images = task.length or task.ways * (task.shots + feed.queries)
+    return map(feed.draw, keys.split(size * max(1, IMAGES_DRAWN // (size * images))))
+
+
+@torch.no_grad()
+def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -> Scores:
+    """A given `recall` must cover these keys, and have served no other weights."""
+    model.eval()
+    recall, fingerprint = recall or recall_for(feed, keys), hashlib.sha256()
+    totals: list[int] = []
+    by_instance: dict[str, list[list[int]]] = {"correct_by_instance": [], "asked_by_instance": []}
+    answered = False
+    for block in _blocks(feed, keys):
+        marks = []
+        for episodes in block.split(episodes_at_once(feed)):
+            with looking_up(recall):
+                answers = feed.show(model, episodes, recall.render)
+            answered = answered or not answers.logits.isnan().all()
+            marks.append(answers.correct())
+        correct = torch.cat(marks)
+        totals += correct.sum(1).tolist()
+        drawn = torch.cat([indices for part in block.parts for indices in part.draw], 1)
+        fingerprint.update(drawn.cpu().numpy().astype("<i8", copy=False).tobytes())
+        if feed.task.protocol == "online":
+            at = _instances(block.parts[-1].draw.labels, feed.task.ways)
+            by_instance["correct_by_instance"] += (at & correct[..., None]).sum(1).tolist()
+            by_instance["asked_by_instance"] += at.sum(1).tolist()
+    if not answered:
+        raise FloatingPointError("All the method's logits are NaN.")
+    return Scores(
+        correct=totals,
+        asked=correct.shape[1],
+        fingerprint=fingerprint.hexdigest()[:16],
+        **by_instance,
+    )
+
+
+def _instances(labels: Tensor, ways: int) -> Tensor:
+    """labels [B,T] -> [B,T,INSTANCES], whether this is a label's first, second... appearance"""
+    seen = one_hot(labels, labels, ways).cumsum(1)
+    return seen.gather(2, labels[..., None]) == torch.arange(1, INSTANCES + 1, device=labels.device)
+
+
+def accuracy_by_instance(scores: Scores) -> list[float | None]:
+    correct = map(sum, zip(*scores.correct_by_instance, strict=True))
+    asked = map(sum, zip(*scores.asked_by_instance, strict=True))
+    return [100 * c / n if n else None for c, n in zip(correct, asked, strict=True)]

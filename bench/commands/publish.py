@@ -1,0 +1,86 @@
+"""`make publish`: all that a checkout shows of `results/published/`, made from its records."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from kshotbench.bench.commands.publish_rules import faults
+from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.report.figures import gallery
+from kshotbench.bench.report.tables.layout import Row, Table, span
+from kshotbench.bench.report.writers import formats
+from kshotbench.files import replacing, write_text
+
+PUBLISHED = Path("results/published")
+HEADLINE = "standard"
+BLOCK = re.compile(r"(?<=<!-- make publish -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def suites() -> list[Path]:
+    return sorted(path.parent for path in PUBLISHED.glob("*/records"))
+
+
+def texts() -> dict[Path, str]:
+    """What each file that quotes the records should hold."""
+    boards = {folder.name: Leaderboard.read([folder]) for folder in suites()}
+    files = {
+        PUBLISHED / name / f"leaderboard.{form}": board.render(form)
+        for name, board in boards.items()
+        for form in ("md", "csv", "json")
+    }
+    best = boards[HEADLINE].tables[0]
+    headline = best.columns([at for at in range(len(best.header)) if at not in best.spare])
+    blocks = {
+        Path("README.md"): replace(headline, notes=[" ".join(best.notes)]),
+        Path("docs/published.md"): _contents(boards),
+    }
+    return files | {path: _filled(path, table) for path, table in blocks.items()}
+
+
+def _filled(path: Path, table: Table) -> str:
+    before, after = BLOCK.split(path.read_text("utf-8"))
+    return before + formats.markdown([table]) + after
+
+
+def _contents(boards: dict[str, Leaderboard]) -> Table:
+    def rows() -> Iterator[Row]:
+        for name, board in boards.items():
+            found = [record for entry in board.entries for record in entry.records]
+            seconds = sum({record.weights: record.history.seconds for record in found}.values())
+            made = (
+                "; ".join(sorted({record.provenance[key] for record in found}))
+                for key in ("hardware", "kshotbench", "torch")
+            )
+            seeds = span([len(entry.records) for entry in board.entries])
+            counts = (str(len(board.entries)), seeds, f"{seconds / 3600:.1f}")
+            yield [name, board.entries[0].dataset, *made, *counts]
+
+    header = ["suite", "dataset", "hardware", "version", "torch", "rows", "seeds", "hours"]
+    note = "A row is a method on a task. Hours are of training, summed over the cells."
+    return Table("What is published", header, list(rows()), 5, [note])
+
+
+def draw(folder: Path) -> None:
+    board, out = Leaderboard.read([folder]), folder / "figures"
+    shutil.rmtree(out, ignore_errors=True)
+    gallery.of_training(board, out)
+    for picture in gallery.of_a_report(board, ["png"]):
+        with replacing(out / f"{picture.name}.png") as file:
+            file.write(picture.files["png"])
+
+
+def main() -> None:
+    if found := [fault for folder in suites() for fault in faults(folder)]:
+        sys.exit("\n".join([*found, "Nothing was written."]))
+    for path, text in texts().items():
+        write_text(path, text)
+    for folder in suites():
+        draw(folder)
+        print(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What a folder of records must be, to be published under the name of a built-in suite."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.labels import gather
+from kshotbench.bench.run import grid
+from kshotbench.bench.spec import suite_files
+from kshotbench.bench.spec.suite import Suite
+from kshotbench.bench.store import records
+from kshotbench.bench.store.records import Record
+from kshotbench.errors import InputError
+
+
+def faults(folder: Path) -> Iterator[str]:
+    if folder.name not in suite_files.built_in():
+        yield f"{folder} is not named after a built-in suite. Add it to bench/suites/."
+        return
+    suite, found = suite_files.read(folder.name), []
+    for path in sorted((folder / "records").iterdir()):
+        try:
+            found.append(record := records.load(path))
+        except InputError as error:
+            yield str(error)
+            continue
+        if path != records.path_of(record.cell, folder):
+            yield f"{path} is not named after its cell, so it was edited or is a second result."
+        if not _belongs(record, suite):
+            yield f"{path} is not a cell of the suite. Run it with no option that changes a cell."
+    if len({record.cell.dataset for record in found}) > 1:
+        yield f"{folder} has several datasets, or several versions of one."
+    for task, rivals in group(gather(found), lambda entry: entry.task).items():
+        yield from (f"{folder}, {task}: {fault}" for fault in _unfair(rivals))
+
+
+def _belongs(record: Record, suite: Suite) -> bool:
+    """Its settings are the suite's, or were the method's defaults when it ran."""
+    cell = record.cell
+    exam = (cell.test.episodes, cell.test.seed, cell.validation.times, cell.validation.episodes)
+    asked = (suite.episodes, suite.eval_seed, suite.validations, suite.validation_episodes)
+    return (cell.protocol, *exam) == (suite.protocol, *asked) and any(
+        (method.name, shape) == (cell.method, cell.task)
+        and values.keys() >= set(record.changed)
+        and all(cell.settings.get(key) == value for key, value in values.items())
+        for method, shape, values in grid.combinations(suite, {})
+    )
+
+
+def _unfair(rivals: Sequence[Entry]) -> Iterator[str]:
+    if len({entry.exam for entry in rivals}) > 1:
+        yield "the methods met different test episodes."
+    for own in group(rivals, _recipe).values():
+        if len(own) > 1:
+            yield f"{own[0].cell.method} ran on other code or devices too. Delete the old records."
+    for entry in rivals:
+        if [record.cell.seed for record in entry.records] != list(range(len(entry.records))):
+            yield f"{entry.label} skips a seed. Seeds count up from 0."
+        if entry.cell.dataset.synthetic:
+            yield f"{entry.label} ran on synthetic data."
+        if entry.faults:
+            yield f"{entry.label} failed the audit. {entry.faults}"
+        if not entry.cost.eval_episodes_per_s:
+            yield f"{entry.label} is not timed. Let its run finish."
+
+
+def _recipe(entry: Entry) -> str:
+    return repr([entry.cell.method, *((k, entry.cell.settings[k]) for k in entry.first.changed)])

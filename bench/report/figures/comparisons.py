@@ -1,0 +1,223 @@
+"""The figures that compare methods. Each is of one dataset and protocol."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from kshotbench.bench.report.board import Board
+from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.figures.drawing import (
+    MOST_METHODS,
+    MOST_PANELS,
+    Save,
+    drawing,
+    lines,
+    short,
+    styles,
+)
+from kshotbench.bench.report.ranking import CLASSES
+from kshotbench.bench.report.tables.layout import thousands
+
+LABEL = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
+ACCURACY = "test accuracy, %"
+ERROR_STEPS = (0, 30, 50, 70, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 100)
+Part = Sequence[Entry]
+
+
+class Figures:
+    def __init__(self, part: Part, board: Board) -> None:
+        self.board, self.title = board, part[0].table
+        self.styles = styles(entry.label for entry in part)
+        methods = group(part, lambda entry: entry.label)
+        means = {label: fmean(e.sample.accuracy for e in own) for label, own in methods.items()}
+        self.labels = sorted(means, key=lambda label: -means[label])[:MOST_METHODS]
+        tasks = group((entry for entry in part if entry.label in self.labels), lambda e: e.task)
+        self.tasks = dict(list(tasks.items())[:MOST_PANELS])
+        self.entries = [entry for own in self.tasks.values() for entry in own]
+        kinds = {entry.label: CLASSES[board.standings.classes[entry]] for entry in part}
+        self.names = {
+            own: short(own) + f" ({kinds[own]})" * bool(kinds[own]) for own in self.labels
+        }
+
+    def accuracy(self, save: Save) -> None:
+        """With its interval, a panel for each task. Online, it is the accuracy at instance 2."""
+        size = 3.5 + 2.2 * len(self.tasks), 1.5 + 0.36 * len(self.labels)
+        with drawing(save, *size) as figure:
+            panels = figure.subplots(1, len(self.tasks), sharex=True, sharey=True, squeeze=False)[0]
+            for panel, (task, own) in zip(panels, self.tasks.items(), strict=True):
+                for entry in own:
+                    sample, place = (
+                        entry.instances.get(2, entry.sample),
+                        self.labels.index(entry.label),
+                    )
+                    colour = self.styles[entry.label].color
+                    panel.barh(place, sample.accuracy, xerr=sample.half_width, color=colour)
+                    panel.text(2, place, f"{sample.accuracy:.1f}", va="center", bbox=LABEL)
+                title = task + ", instance 2" * (2 in own[0].instances)
+                panel.set(
+                    title=title, xlim=(0, 100), xlabel=ACCURACY, ylim=(len(self.labels) - 0.4, -0.6)
+                )
+                panel.set_yticks(range(len(self.labels)), self.names.values())
+                panel.grid(False, axis="y")
+            figure.suptitle(self.title)
+
+    def learning(self, own: Part, save: Save) -> None:
+        """Of one task on one hardware, against episodes and seconds."""
+        rows = [
+            (entry.label, p.validation, _episodes(entry, p.step), fmean(q.seconds for q in points))
+            for entry in own
+            for points in zip(*(record.history.curve for record in entry.timed_curves), strict=True)
+            for p in points
+        ]
+        data = pd.DataFrame(rows, columns=["name", "y", "episodes", "seconds"])
+        with drawing(save, 10.5, _height(own)) as figure:
+            for panel, x in zip(figure.subplots(1, 2, sharey=True), data.columns[2:], strict=True):
+                lines(panel, data.assign(x=data[x]), self.styles, legend=False)
+                panel.set(xlabel=f"{x} of training", ylabel="validation accuracy, %")
+                ends = data.groupby("name")[x].max()
+                if ends.max() > 8 * ends.min() and data[x].min() > 0:  # Or short runs would vanish.
+                    _logarithmic(panel, data[x].min(), ends.max())
+            self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
+
+    def pareto(self, own: Part, save: Save) -> None:
+        """Of one task on one hardware. What is ranked apart is hollow, and not on the front."""
+        speeds: dict[str, Callable[[Entry], float | None]] = {
+            "training": lambda entry: entry.cost.train_episodes_per_s,
+            "evaluation": lambda entry: entry.cost.eval_episodes_per_s,
+        }
+        speeds = {phase: speed for phase, speed in speeds.items() if any(map(speed, own))}
+        usual = min(self.board.standings.classes[entry] for entry in own)
+        with drawing(save, 2.5 + 4 * len(speeds), _height(own)) as figure:
+            panels = figure.subplots(1, len(speeds), squeeze=False)[0]
+            for panel, (phase, speed) in zip(panels, speeds.items(), strict=True):
+                points = []
+                for entry, x in ((entry, x) for entry in own if (x := speed(entry))):
+                    rival = self.board.standings.classes[entry] == usual
+                    self._points(panel, [x], [entry], mfc=None if rival else "white", ms=8)
+                    points += [(x, entry.sample.accuracy)] * rival
+                if best := front(points):
+                    panel.step(*zip(*best, strict=True), where="post", color="0.4", lw=1, zorder=1)
+                panel.set_xlabel(f"{phase} episodes a second")
+                _accuracy_axis(panel, [entry for entry in own if speed(entry)])
+                rates = list(filter(None, map(speed, own)))
+                _logarithmic(panel, min(rates), max(rates))
+            self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
+
+    def series(self, axis: str) -> dict[str, list[Entry]]:
+        """For "shots" or "ways": the entries that differ in it, by what they have in common."""
+        fixed, unit = ("ways", "way") if axis == "shots" else ("shots", "shot")
+        found = group(
+            (entry for entry in self.entries if entry.cell.task.shots),
+            lambda entry: f"{getattr(entry.cell.task, fixed)}-{unit}",
+        )
+        return {name: own for name, own in found.items() if len({e.task for e in own}) > 1}
+
+    def scaling(self, axis: str, save: Save) -> None:
+        series = self.series(axis)
+        shown = [entry for own in series.values() for entry in own]
+        with drawing(save, 2.5 + 4 * len(series), _height(shown)) as figure:
+            panels = figure.subplots(1, len(series), sharey=True, squeeze=False)[0]
+            for panel, (name, entries) in zip(panels, series.items(), strict=True):
+                for own in group(entries, lambda entry: entry.label).values():
+                    self._points(panel, [getattr(entry.cell.task, axis) for entry in own], own)
+                ticks = sorted({getattr(entry.cell.task, axis) for entry in entries})
+                panel.set(title=name, xlabel=axis, xticks=ticks)
+            _accuracy_axis(panels[0], shown)
+            self._finish(figure, shown, "")
+
+    def win_counts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """On how many tasks each method beats each other, and on how many the two are ranked."""
+        wins, met = np.zeros((2, len(self.labels), len(self.labels)), int)
+        for contest in self.board.standings.contests:
+            if contest.entries[0].table == self.title:
+                kept = [i for i, entry in enumerate(contest.entries) if entry.label in self.labels]
+                places = [self.labels.index(contest.entries[index].label) for index in kept]
+                wins[np.ix_(places, places)] += contest.beats[np.ix_(kept, kept)]
+                met[np.ix_(places, places)] += 1
+        np.fill_diagonal(met, 0)
+        names = pd.Index(self.names.values())
+        return pd.DataFrame(wins, names, names), pd.DataFrame(met, names, names)
+
+    def wins(self, save: Save) -> None:
+        wins, met = self.win_counts()
+        side, margin = 0.6 * len(wins), 0.085 * max(map(len, wins.index))
+        with drawing(save, max(6, side + margin + 2), side + 0.7 * margin + 1.3) as figure:
+            panel = figure.subplots()
+            sns.heatmap(
+                wins / met, vmin=0, vmax=1, cmap="Blues", linewidths=1, square=True, fmt="",
+                annot=wins.astype(str) + "/" + met.astype(str), xticklabels=True, yticklabels=True,
+                cbar_kws={"label": "share of the tasks"}, ax=panel,
+            )  # fmt: skip
+            panel.grid(False)
+            panel.tick_params(axis="y", rotation=0)
+            panel.set_xticks(panel.get_xticks(), wins.columns, rotation=40, ha="right")
+            figure.suptitle(f"{self.title}\nTasks on which the row beats the column")
+
+    def _points(self, panel: Axes, places: Sequence[float], own: Part, **looks: object) -> None:
+        style, samples = self.styles[own[0].label], [entry.sample for entry in own]
+        accuracy, half = [s.accuracy for s in samples], [s.half_width for s in samples]
+        line = {"color": style.color, "marker": style.marker, "ls": _dashes(style.dashes), **looks}
+        panel.errorbar(places, accuracy, half, **line)  # type: ignore[arg-type]
+
+    def _finish(self, figure: Figure, shown: Part, about: str) -> None:
+        labels = [label for label in self.labels if any(entry.label == label for entry in shown)]
+        looks = (self.styles[label] for label in labels)
+        keys = [Line2D([], [], color=s.color, marker=s.marker, ls=_dashes(s.dashes)) for s in looks]
+        legend = figure.legend(keys, [""] * len(keys), loc="outside right center", frameon=False)
+        for words, label in zip(legend.get_texts(), labels, strict=True):
+            words.set_text(self.names[label])  # Given at once, a name like _x would be left out.
+        figure.suptitle(", ".join(filter(None, [self.title, about])))
+
+
+def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The (speed, accuracy) that no other point beats in both, fastest first."""
+    best: list[tuple[float, float]] = []
+    for point in sorted(points, reverse=True):
+        if not best or point[1] > best[-1][1]:
+            best.append(point)
+    return best
+
+
+def _accuracy_axis(panel: Axes, shown: Part) -> None:
+    """Where one weak method would squash the rest together, each halving of the error is a step."""
+    top, samples = 100.1, [entry.sample for entry in shown]
+    most = top - max(0, min(sample.accuracy - sample.half_width for sample in samples))
+    least = top - min(100, max(sample.accuracy + sample.half_width for sample in samples))
+    if most < 8 * least:
+        panel.set_ylabel(ACCURACY)
+        return
+    functions = (lambda y: -np.log(np.maximum(top - y, 1e-3)), lambda z: top - np.exp(-z))
+    panel.set_yscale("function", functions=functions)
+    panel.set_yticks(ERROR_STEPS, [f"{tick:g}" for tick in ERROR_STEPS])
+    panel.set(ylim=(top - 1.15 * most, top - least / 1.15), ylabel=f"{ACCURACY} (log of error)")
+
+
+def _logarithmic(panel: Axes, low: float, high: float) -> None:
+    panel.set_xlim(low / 1.6, high * 1.6)
+    panel.set_xscale("log")
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: thousands(x)))
+    panel.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _dashes(pattern: object) -> object:
+    return (0, pattern) if pattern else "-"
+
+
+def _height(shown: Part) -> float:
+    return max(3.8, 1 + 0.22 * len({entry.label for entry in shown}))
+
+
+def _episodes(entry: Entry, step: int) -> float:
+    """By this step. A pretraining's images are counted in episodes, as in its speed."""
+    settings, task = entry.cell.settings, entry.cell.task
+    episodes = step * int(str(settings["batch"]))
+    images = task.ways * (task.shots + int(str(settings["train_queries"])))
+    return episodes / images if entry.first.history.pretrained else episodes

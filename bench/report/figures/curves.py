@@ -1,0 +1,131 @@
+"""Figures of training, and of what goes on inside a method."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.figures.drawing import (
+    MOST_METHODS,
+    MOST_PANELS,
+    PALETTE,
+    Save,
+    Style,
+    drawing,
+    lines,
+    styles,
+)
+from kshotbench.bench.report.tables.accuracy import INSTANCES
+
+ACROSS = 3
+DRAWN = (1, 2, 5, 10)
+
+
+@contextmanager
+def _panels(save: Save, count: int, first: Entry) -> Iterator[list[Axes]]:
+    count = min(count, MOST_PANELS)
+    across = 2 if count == 4 else min(count, ACROSS)
+    down = math.ceil(count / across)
+    with drawing(save, 1 + 4.4 * across, 0.4 + 3.3 * down) as figure:
+        figure.suptitle(first.table)
+        yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
+
+
+def _lines(
+    panel: Axes, rows: list[tuple[str, int, float | None]], known: Sequence[str], **labels: str
+) -> None:
+    data = pd.DataFrame(rows, columns=["name", "x", "y"])
+    looks = styles(known)
+    if not data["name"].isin(known).all():  # The values of a setting, or instances.
+        pairs = zip(data["name"].unique(), cycle(PALETTE))
+        looks = {name: Style(colour, "o", "") for name, colour in pairs}
+    lines(panel, data, looks, legend=True)
+    panel.set(**labels)
+    panel.legend(fontsize="small")
+
+
+Lines = dict[str, list[tuple[str, Entry]]]
+"""The named entries of each panel, by its title."""
+
+
+def _arrange(entries: Sequence[Entry]) -> Lines:
+    """A panel for each task, then for pretrainings, then for each setting that is swept."""
+    tasks: Lines = {}
+    sweeps: Lines = {}
+    pretrainings = set()
+    for (task, method), own in group(entries, lambda e: (e.cell.task, e.cell.method)).items():
+        first = own[0].cell.settings
+        swept = {key for entry in own for key in first if entry.cell.settings[key] != first[key]}
+        changes = {e.label: tuple(sorted(swept.intersection(e.first.changed))) for e in own}
+        usual = [entry for entry in own if not changes[entry.label]]
+        for entry in usual:
+            if not entry.first.history.pretrained:
+                tasks.setdefault(str(task), []).append((entry.label, entry))
+            elif entry.first.weights not in pretrainings:
+                pretrainings.add(entry.first.weights)
+                sweeps.setdefault("pretraining, scored at one shot", []).append(
+                    (entry.label, entry)
+                )
+        for keys in filter(None, dict.fromkeys(changes.values())):
+            sweeps[f"{method}, {task}: {', '.join(keys)}"] = [
+                (" ".join(f"{key}={entry.cell.settings[key]}" for key in keys), entry)
+                for entry in own
+                if changes[entry.label] in ((), keys)
+            ]
+    return tasks | sweeps
+
+
+def learning(entries: Sequence[Entry], save: Save) -> None:
+    """Held-out accuracy over training steps."""
+    labels = [entry.label for entry in entries]
+    entries = [entry for entry in entries if entry.first.history.curve]
+    panels = _arrange(entries)
+    split = (
+        "test" if all(e.first.history.curve[0].test is not None for e in entries) else "validation"
+    )
+    with _panels(save, len(panels), entries[0]) as axes:
+        for panel, (title, named) in zip(axes, panels.items(), strict=False):
+            rows = [
+                (name, point.step, getattr(point, split))
+                for name, entry in named[:MOST_METHODS]
+                for record in entry.records
+                for point in record.history.curve
+            ]
+            _lines(
+                panel, rows, labels, title=title, xlabel="iterations", ylabel=f"{split} accuracy, %"
+            )
+
+
+def instances(entries: Sequence[Entry], save: Save) -> None:
+    """Online accuracy over training, by the how-manyth time that a class has appeared."""
+    entries = [entry for entry in entries if entry.first.history.curve]
+    with _panels(save, len(entries), entries[0]) as axes:
+        for panel, entry in zip(axes, entries, strict=False):
+            batch = int(str(entry.cell.settings["batch"]))
+            rows = [
+                (INSTANCES[instance], point.step * batch, point.instances[instance - 1])
+                for instance in DRAWN
+                for record in entry.records
+                for point in record.history.curve
+            ]
+            title = f"{entry.label}, {entry.cell.task}"
+            _lines(panel, rows, (), title=title, xlabel="episodes", ylabel="validation accuracy, %")
+            panel.set(ylim=(-2, 102))
+
+
+def traces(entry: Entry, save: Save) -> None:
+    record = entry.first
+    with _panels(save, len(record.traces), entry) as axes:
+        for panel, trace in zip(axes, record.traces, strict=True):
+            values = pd.DataFrame(np.array(trace.columns).T, index=trace.row_names or None)
+            values.columns = pd.RangeIndex(1, len(trace.columns) + 1)
+            sns.heatmap(values, cmap="viridis", annot=values.size <= 30, fmt=".3f", ax=panel)
+            title = f"{record.cell.method}, {record.cell.task}\n{trace.title}"
+            panel.set(title=title, xlabel=trace.x, ylabel=trace.y)
+            panel.tick_params(axis="y", rotation=0)

@@ -1,0 +1,1 @@
+"""The tables of a report, before they have a format."""

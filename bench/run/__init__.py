@@ -1,0 +1,1 @@
+"""A whole grid: planning its cells, and running them in worker processes."""

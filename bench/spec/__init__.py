@@ -1,0 +1,1 @@
+"""What to run: suites, their settings, and the names of tasks."""

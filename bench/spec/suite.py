@@ -1,0 +1,93 @@
+"""A suite: what to run, and the flags that override it. Reports read its defaults, so no torch."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from kshotbench.datasets.options import Options
+from kshotbench.errors import InputError, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+Names = Annotated[list[str], Field(min_length=1)]
+Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
+
+
+class Grid(BaseModel):
+    """A further grid of cells. Methods and tasks that it leaves out are the suite's."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    methods: Names | None = None
+    tasks: Names | None = None
+    settings: dict[str, Any] = {}
+    """Settings of the methods. A list is swept. A table is for the method or task that it names."""
+
+
+class Suite(Grid, Options):
+    methods: Names
+    tasks: Names
+    dataset: str | None = None
+    """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
+    test_dataset: str | None = None
+    protocol: Literal["episodic", "sequential", "online"] = "episodic"
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
+    steps: NonNegativeInt | None = None
+    episodes: Episodes = 1000
+    queries: PositiveInt = 15
+    eval_seed: NonNegativeInt = 0
+    validations: PositiveInt = 5
+    validation_episodes: Episodes = 200
+    test_curve: bool = False
+    traces: bool = False
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    threads: PositiveInt = 1
+    compile: Literal["auto", "on", "off"] = "auto"
+    graphs: bool = True
+    timeout: PositiveFloat | None = None
+    checkpoint_seconds: NonNegativeFloat = 30
+    trials: dict[str, NonNegativeInt] = {}
+    """How many trials each method had, as `tune` writes it."""
+    also: list[Grid] = []
+    """Further grids, whose settings lie on top of the suite's."""
+
+    def options(self) -> Options:
+        return Options(**self.model_dump(include=set(Options.model_fields)))
+
+    def grids(self) -> list[tuple[list[str], list[str], dict[str, Any]]]:
+        """The methods, tasks and own settings of the main grid and of each further one."""
+        grids = (Grid(), *self.also)
+        return [(g.methods or self.methods, g.tasks or self.tasks, g.settings) for g in grids]
+
+
+def override(suite: Suite, flags: Mapping[str, object]) -> Suite:
+    """Flags that name methods or tasks choose the cells, so they drop the further grids."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    if given.keys() & {"methods", "tasks"}:
+        given["also"] = []
+    return validate(Suite, suite.model_dump() | given, "Options")
+
+
+def validate(model: type[Model], values: Mapping[str, object], where: str) -> Model:
+    """Build a pydantic model, or say in one line what is wrong with `values`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        known = (Grid if len(problem["loc"]) > 1 else model).model_fields
+        raise InputError(f"{where}: {unknown('key', str(problem['loc'][-1]), known)}")
+    if problem["type"] == "missing":
+        raise InputError(f"{where}: the key {key!r} is missing. Add it.")
+    subject = f"{key} = {problem['input']!r}: " if key else ""
+    raise InputError(f"{where}: {subject}{problem['msg'].removeprefix('Value error, ')}.")

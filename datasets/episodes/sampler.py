@@ -1,0 +1,86 @@
+"""Which images make up an episode. Only indices are handled here; `render` makes the images."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kshotbench.datasets.bank import Bank, Split
+from kshotbench.datasets.episodes.keys import Keys, below, distinct, fold, permutation, spread
+
+POOL = 20
+"""Images of each class that an online episode draws from, unless it needs more."""
+
+
+class Draw(NamedTuple):
+    """For each image, its row in the bank, its quarter turns and its label. All are [B,T]."""
+
+    rows: Tensor
+    turns: Tensor
+    labels: Tensor
+
+    def take(self, order: Tensor) -> "Draw":
+        return Draw(*(part.gather(1, order) for part in self))
+
+
+class Sampler:
+    """Draws from one split. Each function takes one key for each episode, on `device`."""
+
+    def __init__(
+        self, bank: Bank, split: Split, turn: bool = True, device: torch.device | None = None
+    ) -> None:
+        pools = bank.pools(split)
+        members = torch.tensor([index for pool in pools for index in pool], dtype=torch.int64)
+        counts = torch.tensor(bank.pixels.counts)
+        self.turns = bank.turns(split, turn)
+        self.counts = counts[members].to(device)
+        self.starts = (counts.cumsum(0) - counts)[members].to(device)
+        self.pool_sizes = torch.tensor([len(pool) for pool in pools]) * self.turns
+        self.classes = len(members) * self.turns
+        self.fewest_images = bank.fewest_images(split)
+        self._roomy: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def episodes(self, keys: Keys, ways: int, shots: int, queries: int) -> tuple[Draw, Draw]:
+        """The support and query sets, each shuffled."""
+        rounds = self._rounds(keys, ways, shots + queries)
+        support = rounds.take(permutation(fold(keys, 3), ways * shots))
+        return support, rounds.take(ways * shots + permutation(fold(keys, 4), ways * queries))
+
+    def rounds(self, keys: Keys, ways: int, count: int) -> Draw:
+        """`count` rounds of one image a class, each round in an order of its own."""
+        firsts = ways * torch.arange(count, device=keys.device)[:, None]
+        order = permutation(spread(fold(keys, 3), count), ways) + firsts
+        return self._rounds(keys, ways, count).take(order.flatten(1))
+
+    def stream(self, keys: Keys, ways: int, length: int) -> Draw:
+        """`length` different images, drawn from a pool with as many of each class."""
+        count = min(self.fewest_images, max(POOL, -(-2 * length // ways)))
+        return self._rounds(keys, ways, count).take(distinct(fold(keys, 3), ways * count, length))
+
+    def flat(self, keys: Keys) -> Draw:
+        """One image for each key, labelled with its class among all those of the split."""
+        labels = below(fold(keys, 0), self.classes)
+        members = labels // self.turns
+        rows = self.starts[members] + below(fold(keys, 1), self.counts[members])
+        return Draw(rows[:, None], labels[:, None] % self.turns, labels[:, None])
+
+    def _rounds(self, keys: Keys, ways: int, count: int) -> Draw:
+        """`count` rounds of one image a class, with labels 0 to `ways` - 1 in each."""
+        firsts, sizes = self._pools(ways)
+        pools = below(fold(keys, 0), len(sizes))
+        classes = firsts[pools, None] + distinct(fold(keys, 1), sizes[pools], ways)
+        members, turns = classes // self.turns, classes % self.turns
+        # Two turns of one character get the same key, and so the same drawings in each round.
+        # No drawing can then be a query under one turn and in the support set under another.
+        images = distinct(fold(fold(keys, 2)[:, None], members), self.counts[members], count)
+        rows = (self.starts[members, None] + images).mT.flatten(1)
+        labels = torch.arange(ways, device=keys.device).repeat(len(keys), count)
+        return Draw(rows, turns.repeat(1, count), labels)
+
+    def _pools(self, ways: int) -> tuple[Tensor, Tensor]:
+        """The first class and the size of each pool that has enough classes."""
+        if ways not in self._roomy:
+            sizes, device = self.pool_sizes, self.counts.device
+            firsts, roomy = sizes.cumsum(0) - sizes, sizes >= ways
+            self._roomy[ways] = firsts[roomy].to(device), sizes[roomy].to(device)
+        return self._roomy[ways]

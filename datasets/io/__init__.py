@@ -1,0 +1,1 @@
+"""Finding, downloading, decoding and caching files."""

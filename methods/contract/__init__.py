@@ -1,0 +1,1 @@
+"""What a method must provide, and how the harness finds it."""

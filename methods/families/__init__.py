@@ -1,0 +1,1 @@
+"""Base classes for methods of one kind."""

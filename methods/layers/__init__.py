@@ -1,0 +1,1 @@
+"""Encoders, memories and tensor operations that methods are built from."""
