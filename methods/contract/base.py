@@ -12,7 +12,6 @@ from kshotbench.methods.contract.search import Among, Between
 
 Protocol = Literal["episodic", "sequential", "online"]
 Count = Annotated[int, Field(ge=0)]
-EncoderName = Literal["small", "conv4", "pixels"]
 
 LETTERS = 5
 """A string label has this many letters, from an alphabet of as many."""
@@ -54,7 +53,7 @@ class Settings(BaseModel):
 class Training(Settings):
     """The settings that every trained method has."""
 
-    encoder: EncoderName = "small"
+    encoder: str = "small"
     filters: Count = 0
     """The encoder's width. Zero means its usual one: 32 for `small` and 64 for `conv4`."""
     last_relu: bool = False
