@@ -38,14 +38,25 @@ HEAD_ONLY = {"frozen": 4, "head_start": "random", "updates": 100}
 class Finetune(Backbone):
     class Config(Backbone.Config):
         updates: PositiveInt = 5
+        """Gradient steps on each support set."""
         inner_lr: NonNegativeFloat = 0
-        """Zero means the best of STEP_SIZES on validation episodes."""
+        """The size of those steps, where zero means the best on validation episodes."""
         frozen: Frozen = 3
+        """How many of the encoder's first blocks the inner loop leaves alone."""
         head: Head = "cosine"
+        """Whether the new head is linear, linear on features of one length, or a cosine."""
         head_start: Literal["means", "random"] = "means"
+        """Whether the new head starts at each class's mean feature or at random."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if self.encoder == "pixels":
+                reasons["frozen"] = "the pixels encoder has no blocks"
+            return reasons
 
     config: Config
     trained_as = Backbone
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

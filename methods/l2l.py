@@ -31,9 +31,13 @@ def algorithms() -> Any:
 class Learn2Learn(Method):
     class Config(Training):
         batch: PositiveInt = 4
+        """Episodes in one training step."""
         train_queries: PositiveInt = 8
+        """Queries of each class in a training episode."""
         updates: PositiveInt = 1
+        """Gradient steps on each support set."""
         inner_lr: Annotated[PositiveFloat, Between(0.02, 1, log=True)] = 0.1
+        """The size of those steps, or for Meta-SGD the size that they start at."""
 
     config: Config
     transductive = True

@@ -58,18 +58,34 @@ def paper(task: Task) -> Values:
 class LstmMann(Recurrent[State]):
     class Config(Training):
         cell: CellName = "lstm"
+        """The kind of recurrent layer."""
         hidden: PositiveInt = 512
+        """Units in each recurrent layer."""
         depth: PositiveInt = 1
+        """How many recurrent layers are stacked."""
         readout: Literal["linear", "recurrent"] = "linear"
+        """Whether the logits come from a linear layer or from one more recurrent layer."""
         start: Literal["slots", "labels", "keras", "plain"] = "slots"
-        """The starting weights: a slot a label, unit-scale label weights, Keras's or torch's.
-
-        Slots need an LSTM and labels that come with their images. Else `labels` is used.
-        """
+        """The starting weights: a slot for each label, large label weights, Keras's or torch's."""
         slot_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
-        """The learning rate of layers that start with slots on an encoder, as a share of `lr`."""
+        """The learning rate of the layers that start with slots, as a share of `lr`."""
+
+        def has_slots(self, task: Task) -> bool:
+            """Slots need an LSTM, and labels that come with their images."""
+            return self.start == "slots" and self.cell == "lstm" and task.protocol != "online"
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if self.start == "slots" and not self.has_slots(task):
+                reasons["start"] = "slots need cell=lstm and a protocol other than online"
+            if not self.has_slots(task):
+                reasons["slot_lr"] = "the network does not start with slots"
+            elif self.encoder == "pixels":
+                reasons["slot_lr"] = "on pixels the slots learn at the full rate"
+            return reasons
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
@@ -80,7 +96,7 @@ class LstmMann(Recurrent[State]):
         self.layers = nn.ModuleList(self.cells)
         self.readout = nn.Identity() if recurrent else nn.Linear(config.hidden, labels)
         self.slotted: list[nn.Parameter] = []
-        if config.start == "slots" and config.cell == "lstm" and task.protocol != "online":
+        if config.has_slots(task):
             self._start_with_slots(self.cells[0])
         elif config.start == "keras":
             for cell in self.cells:

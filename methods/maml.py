@@ -39,10 +39,14 @@ from kshotbench.methods.layers.batched_conv import as_matrix
 class Maml(LearnedStart):
     class Config(LearnedStart.Config):
         lr: PositiveFloat = 5e-3
+        """The optimiser's peak learning rate."""
         inner_lr: Annotated[PositiveFloat, Between(0.02, 1, log=True)] = 0.4
+        """The size of a gradient step on the support set, or its start if it is learned."""
         inner_rates: Literal["fixed", "learned"] = "fixed"
+        """Whether all weights share one step size, or each learns one as in Meta-SGD."""
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

@@ -36,9 +36,10 @@ class Support(NamedTuple):
 class MatchingNet(Metric):
     class Config(Metric.Config):
         reads: Count = 0
-        """K. Zero turns full context embeddings off."""
+        """Attention steps of the full context embeddings, where zero turns them off."""
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

@@ -113,14 +113,27 @@ def paper(task: Task) -> Values:
 class MetaLstm(LearnedStart):
     class Config(LearnedStart.Config):
         frozen: Frozen = 3
+        """How many of the encoder's first blocks the inner loop leaves alone."""
         norm: Norm = "fixed"
+        """Whose statistics batch norm uses in the adapted blocks; `query` is transductive."""
         hidden: PositiveInt = 2
+        """Units in the LSTM that each weight has."""
         gates: Literal["learned", "fixed"] = "learned"
-        """Fixed gates are plain SGD, with a step size of sigmoid(input_bias)."""
+        """Whether an LSTM sets the gates, or they are fixed, which is plain SGD."""
         forget_bias: float = 4.5
+        """The forget gate's starting bias, whose sigmoid is the share of a weight that is kept."""
         input_bias: Annotated[float, Between(-5, 1)] = -1
+        """The input gate's starting bias, whose sigmoid is the step size."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if self.gates == "fixed":
+                reasons["hidden"] = "fixed gates have no LSTM"
+                reasons["forget_bias"] = "fixed gates forget nothing"
+            return reasons
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

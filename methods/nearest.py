@@ -57,6 +57,7 @@ class Nearest(Method):
 @register("nearest:pretrained", RAVI)
 class NearestPretrained(Backbone):
     trained_as = Backbone
+    graph_safe = True
 
     def adapt(self, images: Tensor, labels: Tensor) -> Seen:
         return Seen(encode(self.encoder, images), one_hot(labels, images, self.task.ways))

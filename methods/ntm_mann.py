@@ -71,12 +71,19 @@ def recipe(task: Task) -> Values:
 class NtmMann(Recurrent[State]):
     class Config(Training):
         addressing: Literal["lrua", "ntm"] = "lrua"
+        """Whether writes go to the least recently used rows, or as in a Neural Turing Machine."""
         controller: CellName = "lstm"
+        """The kind of layer that controls the memory."""
         hidden: PositiveInt = 64
+        """Units in the controller."""
         rows: PositiveInt = 128
+        """Rows in the memory."""
         width: PositiveInt = 80
+        """Numbers in each row of the memory."""
         heads: PositiveInt = 1
+        """How many heads read and write at each step."""
         usage_decay: Annotated[float, Field(ge=0, le=1), Between(0.9, 1)] = 0.99
+        """The share of a row's usage that is left after each step."""
         wiring: Literal["bound", "paper"] = "bound"
         """Whether labels are bound to keys through direct paths, or the key is written as it is."""
 
@@ -86,7 +93,14 @@ class NtmMann(Recurrent[State]):
                 raise ValueError("rows must be at least heads")
             return self
 
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if self.addressing == "ntm":
+                reasons["usage_decay"] = "ntm addressing does not choose rows by their usage"
+            return reasons
+
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

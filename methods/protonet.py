@@ -19,6 +19,8 @@ from kshotbench.methods.layers.ops import class_means, full_precision, unit
 
 @register("protonet")
 class ProtoNet(Metric):
+    graph_safe = True
+
     def __init__(self, task: Task, config: Metric.Config) -> None:
         super().__init__(task, config)
         self.log_t = nn.Parameter(torch.tensor(math.log(6)))

@@ -22,6 +22,8 @@ from kshotbench.methods.layers.ops import full_precision, one_hot, ridge, unit
 
 @register("r2d2")
 class R2D2(Metric):
+    graph_safe = True
+
     def __init__(self, task: Task, config: Metric.Config) -> None:
         super().__init__(task, config)
         self.log_lambda = nn.Parameter(torch.tensor(math.log(4)))

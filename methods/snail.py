@@ -70,14 +70,18 @@ class Attention(nn.Module):
 class Snail(Method):
     class Config(Training):
         steps: Count = 6000
+        """Training steps."""
         keys: PositiveInt = 64
+        """The length of an attention block's keys and queries."""
         values: PositiveInt = 32
+        """Channels that each attention block adds."""
         dense: PositiveInt = 16
         """Channels that each dense block adds."""
         block_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The blocks' learning rate, as a share of `lr`."""
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

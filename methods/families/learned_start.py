@@ -13,17 +13,33 @@ from kshotbench.methods.layers.encoders import Encoder
 class LearnedStart(Method):
     class Config(Training):
         batch: PositiveInt = 4
+        """Episodes in one training step."""
         train_queries: PositiveInt = 8
+        """Queries of each class in a training episode."""
         steps: Count = 4000
+        """Training steps."""
         updates: PositiveInt = 2
+        """Gradient steps on each support set."""
         inner_batch: Count = 0
-        """Support images in one update, taken in turn. Zero means all."""
+        """Support images in one update, taken in turn, where zero means all of them."""
         second_order: bool = True
+        """Whether training differentiates through the inner loop's gradients."""
         frozen: Frozen = 0
+        """How many of the encoder's first blocks the inner loop leaves alone."""
         norm: Norm = "support"
+        """Whose statistics batch norm uses in the adapted blocks; `query` is transductive."""
         head: Literal["linear", "normalised"] = "normalised"
+        """Whether the linear head sees the features as they are or scaled to one length."""
         head_start: Literal["zero", "learned"] = "zero"
-        """Zero favours no label, so one update already makes the head a nearest-mean rule."""
+        """Whether the head starts every episode at zero or at learned weights."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if self.encoder == "pixels":
+                reasons["frozen"] = reasons["norm"] = "the pixels encoder has no blocks"
+            elif self.frozen == 4:
+                reasons["norm"] = "every block is frozen, so the inner loop has no batch norm"
+            return reasons
 
     config: Config
 

@@ -11,10 +11,13 @@ from kshotbench.methods.layers.ops import widen
 class Metric(Method):
     class Config(Training):
         train_ways: Count = 60
-        """Classes in a training episode, or as many as the data allows. Zero means the task's."""
+        """Classes in a training episode, if the data allows, where zero means the task's."""
         batch: PositiveInt = 1
+        """Episodes in one training step."""
         steps: Count = 10_000
+        """Training steps."""
         lr: PositiveFloat = 5e-3
+        """The optimiser's peak learning rate."""
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

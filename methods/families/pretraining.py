@@ -19,13 +19,23 @@ class Backbone(Method):
 
     class Config(Training):
         batch: PositiveInt = 256
+        """Images in one training step."""
         pretraining: Literal["cosine", "linear"] = "cosine"
         """The classifier that is used in pretraining, and thrown away after it."""
         scale: Annotated[PositiveFloat, Between(5, 40, log=True)] = 20
-        """What the cosine classifier multiplies by."""
+        """What the cosine classifier of pretraining multiplies its cosines by."""
         lr: PositiveFloat = 1e-2
+        """The optimiser's peak learning rate."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            reasons["train_queries"] = "it is trained on single images, not on episodes"
+            if self.pretraining == "linear":
+                reasons["scale"] = "linear pretraining has no cosines to scale"
+            return reasons
 
     config: Config
+    graph_safe = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
