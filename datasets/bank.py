@@ -1,8 +1,10 @@
 """A bank: decoded images, grouped into classes, with the classes dealt into splits."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import median_high
 from typing import Literal, get_args
 
 import numpy as np
@@ -19,12 +21,20 @@ Bytes = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images [n,C,H,W] in a cache file, stored class after class."""
+    """Images [n,C,H,W] of bytes in a cache file, stored class after class."""
 
     digest: str
     image_shape: tuple[int, int, int]
     classes: tuple[str, ...]
     counts: tuple[int, ...]
+    copies: tuple[tuple[int, ...], ...] = ()
+    """For each class, the sizes of its sets of near copies, whose rows are adjacent. An episode
+    takes at most one image from a set. Empty if every image stands alone."""
+
+    @cached_property
+    def distinct(self) -> tuple[int, ...]:
+        """How many images each class can give to one episode."""
+        return tuple(map(len, self.copies)) or self.counts
 
     @property
     def path(self) -> Path:
@@ -53,16 +63,59 @@ class Bank:
     filtered: bool = True
     value_range: tuple[float, float] | None = None
     """These three are as in `Preparation`."""
+    left_out: frozenset[int] = frozenset()
+    """The indices of classes that are stored, but are members of no split."""
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the dataset in results, wherever and however its source was stored."""
+        """Identifies the dataset in results, wherever and however its source was stored.
+
+        Leaving classes out changes it.
+        """
         pixels = self.pixels
         layout = (self.splits, self.turned, self.groups, self.photos)
-        return digest(pixels.digest, pixels.image_shape, pixels.classes, pixels.counts, layout)
+        parts = [pixels.digest, pixels.image_shape, pixels.classes, pixels.counts, layout]
+        optional = {"copies": pixels.copies, "left_out": sorted(self.left_out)}
+        return digest(*parts, *(item for item in optional.items() if item[1]))
+
+    def without(self, classes: Iterable[int]) -> "Bank":
+        """The same pixels, with the classes at these indices left out of their splits."""
+        left_out = self.left_out.union(classes)
+        return self if left_out == self.left_out else replace(self, left_out=left_out)
+
+    def too_small(self, shots: int, queries: int, ways: int = 2) -> list[int]:
+        """The indices of the classes that a task does better without.
+
+        Every class of an episode gives as many queries as the smallest in its split can. So a
+        class is too small if it gives none, or under half of what the split's median class gives.
+        The `ways` largest classes of a split always stay, for `require` to judge.
+        """
+        sizes, small = self.pixels.distinct, []
+        for split in SPLITS:
+            members = sorted(self.members(split), key=lambda index: -sizes[index])
+            offers = [min(queries, sizes[i] - shots) for i in members if sizes[i] > shots]
+            if offers:
+                typical = median_high(offers)
+                small += [i for i in members[ways:] if 2 * (sizes[i] - shots) < typical]
+        return sorted(small)
+
+    def serving(self, shots: int, queries: int, ways: int = 2) -> "Bank":
+        """The bank without the classes that are too small for a task."""
+        return self.without(self.too_small(shots, queries, ways))
+
+    def name_classes(self, classes: Iterable[int], most: int = 5) -> str:
+        """For messages, such as "fox has 2, owl has 3, and 4 more". The smallest come first."""
+        pixels = self.pixels
+        ordered = sorted(classes, key=lambda index: (pixels.distinct[index], index))
+        names = [
+            f"{pixels.classes[index]} has {pixels.distinct[index]}"
+            + " apart from near copies" * (pixels.distinct[index] < pixels.counts[index])
+            for index in ordered[:most]
+        ]
+        return ", ".join(names) + f", and {len(ordered) - most:,} more" * (len(ordered) > most)
 
     def members(self, split: Split) -> list[int]:
-        return [index for index, own in enumerate(self.splits) if own == split]
+        return [i for i, own in enumerate(self.splits) if own == split and i not in self.left_out]
 
     def pools(self, split: Split) -> list[list[int]]:
         """The sets of classes from one of which each episode is drawn."""
@@ -79,21 +132,20 @@ class Bank:
         return max(map(len, self.pools(split)), default=0) * self.turns(split, turn)
 
     def fewest_images(self, split: Split) -> int:
-        return min((self.pixels.counts[index] for index in self.members(split)), default=0)
+        return min((self.pixels.distinct[index] for index in self.members(split)), default=0)
 
     def require(self, split: Split, ways: int, images: int, turn: bool = True) -> None:
         """Refuse episodes of `ways` classes and `images` of each, if the split cannot give them."""
         where = f"the {SPLIT_NAMES[split]} split of {self.name}"
         if ways > (classes := self.most_ways(split, turn)):
+            absent = [index for index in self.left_out if self.splits[index] == split]
+            note = f" without those left out ({self.name_classes(absent, 3)})" if absent else ""
             raise InputError(
-                f"An episode needs {ways} classes, but {where} allows {classes}. Use fewer ways."
+                f"An episode needs {ways} classes, but {where} allows {classes}{note}. "
+                "Use fewer ways."
             )
-        counts = sorted(
-            (self.pixels.counts[i], self.pixels.classes[i]) for i in self.members(split)
-        )
-        if small := [f"{name} has {count}" for count, name in counts if count < images]:
-            more = f", and {len(small) - 3} more have too few" * (len(small) > 3)
+        if small := [i for i in self.members(split) if self.pixels.distinct[i] < images]:
             raise InputError(
                 f"An episode needs {images} images of each class, queries included, but in {where} "
-                f"{', '.join(small[:3])}{more}. Use fewer shots, or add images."
+                f"{self.name_classes(small, 3)}. Use fewer shots, or add images."
             )

@@ -8,7 +8,10 @@ from kshotbench.datasets import derived
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.builtin import cifar_fs, glyphs, mini_imagenet, omniglot
 from kshotbench.datasets.custom import own
+from kshotbench.datasets.custom.pairs import from_pairs
+from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.options import Options
+from kshotbench.datasets.resampling import preparation, prepared
 from kshotbench.errors import InputError, unknown
 
 DATASETS: dict[str, Callable[[], Bank]] = {
@@ -23,7 +26,17 @@ DATASETS: dict[str, Callable[[], Bank]] = {
 USUAL = Options()
 
 
-def load(name: str, options: Options = USUAL) -> Bank:
+def load(dataset: object, options: Options = USUAL, *, planning: bool = False) -> Bank:
+    """The bank of a dataset: a name, a path, a `Bank`, or a torch dataset of (input, label) pairs.
+
+    With `planning`, large images are not decoded unless they are cached already. The bank then has
+    the right classes, splits and shape, but is only good for listing and timing cells.
+    """
+    if isinstance(dataset, Bank):
+        return resized(dataset, options)
+    if not isinstance(dataset, str | Path):
+        return resized(from_pairs(dataset, size=options.image_size), options)
+    name = str(dataset)
     if name in DATASETS:
         return resized(DATASETS[name](), options)
     path = _path(name)
@@ -32,22 +45,32 @@ def load(name: str, options: Options = USUAL) -> Bank:
     return _renamed(own.load(path, options))
 
 
+def load_for_testing(
+    name: str, options: Options = USUAL, like: Preparation | None = None, *, planning: bool = False
+) -> Bank:
+    """A dataset to test on, prepared `like` the training images: see `resampling.preparation`.
+
+    The test classes of a user's dataset are those of its test split, or else all of them.
+    """
+    if name in DATASETS:
+        return prepared(DATASETS[name](), like) if like else load(name, options)
+    return _renamed(own.load(_path(name), options, like, for_testing=True))
+
+
 def tested_on(bank: Bank, name: str, options: Options = USUAL) -> Bank:
     """`bank`, with its test classes replaced by another dataset's, prepared in the same way."""
-    how = derived.preparation(bank)
-    if name in DATASETS:
-        return derived.crossed(bank, derived.prepared(DATASETS[name](), how))
-    return derived.crossed(bank, _renamed(own.load(_path(name), options, how)))
+    return derived.crossed(bank, load_for_testing(name, options, preparation(bank)))
 
 
 def resized(bank: Bank, options: Options) -> Bank:
-    channels, height, width = bank.pixels.image_shape
-    height, width = (options.image_size or side for side in (height, width))
-    channels = options.channels or channels
-    how = replace(derived.preparation(bank), height=height, width=width, channels=channels)
-    if how == derived.preparation(bank):
+    old = preparation(bank)
+    if old is None:
         return bank
-    return replace(derived.prepared(bank, how), name=f"{bank.name} {channels}x{height}x{width}")
+    height, width = (options.image_size or side for side in (old.height, old.width))
+    how = replace(old, height=height, width=width, channels=options.channels or old.channels)
+    if how == old:
+        return bank
+    return replace(prepared(bank, how), name=f"{bank.name} {how.channels}x{height}x{width}")
 
 
 def _renamed(bank: Bank) -> Bank:

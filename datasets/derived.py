@@ -1,45 +1,22 @@
-"""Banks made from banks: at another size, or trained on one dataset and tested on another."""
+"""A bank that is trained on one dataset and tested on another."""
 
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
 from kshotbench.datasets.bank import Bank, Bytes
 from kshotbench.datasets.io.cache import Classes, cached
-from kshotbench.datasets.io.decoding import check_size
-from kshotbench.datasets.io.pictures import Preparation, prepare, restore
 from kshotbench.datasets.io.sources import fingerprint
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
 
 
-def preparation(bank: Bank) -> Preparation:
-    channels, height, width = bank.pixels.image_shape
-    return Preparation(height, width, channels, bank.inverted, bank.filtered)
-
-
 def _classes(bank: Bank) -> Iterator[tuple[str, str, Bytes]]:
     parts = np.split(bank.pixels.read(), np.cumsum(bank.pixels.counts)[:-1])
     return zip(bank.pixels.classes, bank.splits, parts, strict=True)
-
-
-def prepared(bank: Bank, how: Preparation) -> Bank:
-    """The bank's own images, resampled. They gain no detail."""
-    if how == preparation(bank):
-        return bank
-    check_size(sum(bank.pixels.counts), max(how.height, how.width), how.channels or 3)
-
-    def convert() -> Classes:
-        return {
-            name: np.stack([prepare(restore(image, bank.inverted), how) for image in images])
-            for name, _, images in _classes(bank)
-        }
-
-    pixels = cached(f"{bank.name} at another size", (bank.digest, asdict(how)), convert)
-    return replace(bank, pixels=pixels, inverted=how.inverted, filtered=how.filtered)
 
 
 def crossed(source: Bank, target: Bank) -> Bank:

@@ -34,7 +34,9 @@ def listed(path: Path) -> tuple[Tree, list[Item]]:
     return tree, layouts.from_folders(tree.names, path)
 
 
-def load(path: Path, options: Options, like: Preparation | None = None) -> Bank:
+def load(
+    path: Path, options: Options, like: Preparation | None = None, for_testing: bool = False
+) -> Bank:
     """With `like`, the images are prepared as another dataset's, to test a model of that one."""
     tree, items = listed(path)
     with tree:
@@ -47,7 +49,7 @@ def load(path: Path, options: Options, like: Preparation | None = None) -> Bank:
     for item in (item for item in items if item.label in given):
         given[item.label].update(filter(None, [item.split]))
         groups[item.label] = item.group
-    splits = _for_testing(given) if like else splitting.settle(given, groups)
+    splits = _for_testing(given) if for_testing else splitting.settle(given, groups)
     return Bank(
         Path(os.path.abspath(path)).name if path.is_dir() else path.stem,  # noqa: PTH100
         pixels,

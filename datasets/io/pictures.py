@@ -31,6 +31,8 @@ class Preparation:
     """Whether black becomes 255, as ink does in Omniglot."""
     filtered: bool = True
     """Lanczos resampling, or else the nearest pixel."""
+    value_range: tuple[float, float] | None = None
+    """For images of more than 8 bits: the source values that become black and white."""
 
 
 @contextmanager

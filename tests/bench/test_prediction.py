@@ -12,7 +12,7 @@ from helpers import command, folder_of, save
 from kshotbench import InputError
 from kshotbench.bench.commands.predict import _support
 from kshotbench.bench.store import records
-from kshotbench.datasets import catalog, derived
+from kshotbench.datasets import catalog, resampling
 
 METHODS = ["protonet", "matchingnet", "r2d2", "finetune", "nearest", "lstm-mann", "ntm-mann"]
 
@@ -104,6 +104,6 @@ def test_original_drawings_are_prepared_as_in_training(real_data, name):
             with tree.picture(next(file for file in tree.names if label in file)) as image:
                 save(image, f"support/{character}/drawing.png")
     assert Image.open("support/0/drawing.png").size == (105, 105)
-    _, images, labels = _support(Path("support"), derived.preparation(bank))
+    _, images, labels = _support(Path("support"), resampling.preparation(bank))
     stored = torch.tensor(bank.pixels.read()[[0, 20]])
     assert torch.equal((images[0] * 255).round().byte(), stored[labels])
