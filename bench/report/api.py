@@ -18,7 +18,7 @@ from kshotbench.bench.report.writers import formats, latex, page, terminal
 from kshotbench.bench.store.failures import Failure
 from kshotbench.bench.store.records import Record
 from kshotbench.errors import InputError, unknown
-from kshotbench.files import digest, replacing, write_text
+from kshotbench.files import digest, mark_results, replacing, write_text
 
 SUFFIXES = {
     "table": "txt",
@@ -103,10 +103,13 @@ class Leaderboard(Board):
 
     def publish(self, out: Path, figures: bool = True) -> None:
         """Every format but the terminal's, and the figures."""
+        mark_results(out)
         for form in ("md", "csv", "json", "latex"):
             write_text(out / f"leaderboard.{SUFFIXES[form]}", self.render(form))
         pictures = self._pictures(["png", "pdf"]) if figures else []
         write_text(out / "leaderboard.html", page.render(self, self.tables, pictures))
+        if pictures:
+            mark_results(out / "figures")
         for picture in pictures:
             for form, content in picture.files.items():
                 with replacing(out / "figures" / f"{picture.name}.{form}") as file:
@@ -123,6 +126,8 @@ class Leaderboard(Board):
             from kshotbench.bench.report.figures import gallery  # Seaborn is slow to import.
 
             drawn.unlink(missing_ok=True)
+            if any(entry.first.traces for entry in self.entries):
+                mark_results(out / "traces")
             gallery.of_a_run(self, out)
             write_text(drawn, content)
 
