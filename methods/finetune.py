@@ -57,6 +57,7 @@ class Finetune(Backbone):
     config: Config
     trained_as = Backbone
     graph_safe = True
+    uneven_shots = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

@@ -22,7 +22,7 @@ from kshotbench.methods.contract.base import Count, Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.metric import Metric
 from kshotbench.methods.families.recurrent import RecurrentLayer
-from kshotbench.methods.layers.ops import cosine, full_precision, one_hot, widen
+from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, one_hot, widen
 
 
 class Support(NamedTuple):
@@ -30,6 +30,8 @@ class Support(NamedTuple):
     """[B,S,F]"""
     labels: Tensor
     """[B,S,N]"""
+    log_weights: Tensor
+    """[B,1,S]. Added to the attention's logits, they give every class the same weight."""
 
 
 @register("matchingnet", variants={"fce": {"reads": 3, "train_ways": 20, "batch": 2}})
@@ -40,6 +42,7 @@ class MatchingNet(Metric):
 
     config: Config
     graph_safe = True
+    uneven_shots = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
@@ -57,7 +60,9 @@ class MatchingNet(Metric):
         if self.config.reads:
             backward = self.back.scan(features.flip(1))[0].flip(1)
             features = features + self.forth.scan(features)[0] + backward
-        return Support(features, one_hot(labels, features, self.ways(labels)))
+        ways = self.ways(labels)
+        weights = balancing_weights(labels, features, ways)
+        return Support(features, one_hot(labels, features, ways), weights.log()[:, None])
 
     def predict(self, state: Support, images: Tensor) -> Tensor:
         features = own = self.embed(images)
@@ -73,4 +78,5 @@ class MatchingNet(Metric):
 
     def _attend(self, features: Tensor, support: Support) -> Tensor:
         """[B,Q,F] -> [B,Q,S]"""
-        return (self.log_t.exp() * cosine(features, support.features)).softmax(-1)
+        logits = self.log_t.exp() * cosine(features, support.features)
+        return (logits + support.log_weights).softmax(-1)

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.metric import Metric
-from kshotbench.methods.layers.ops import class_means, full_precision, unit
+from kshotbench.methods.layers.ops import balancing_weights, class_means, full_precision, unit
 
 
 @register("protonet")
 class ProtoNet(Metric):
     graph_safe = True
+    uneven_shots = True
 
     def __init__(self, task: Task, config: Metric.Config) -> None:
         super().__init__(task, config)
@@ -27,7 +28,14 @@ class ProtoNet(Metric):
 
     def adapt(self, images: Tensor, labels: Tensor) -> Tensor:
         """-> prototypes [B,N,F]"""
-        return class_means(unit(self.embed(images)), labels, self.ways(labels))
+        ways = self.ways(labels)
+        prototypes = class_means(unit(self.embed(images)), labels, ways)
+        if self.training:
+            return prototypes
+        # A mean of more unit vectors is shorter, and so nearer to every query. Where the classes
+        # have different numbers of examples, their prototypes are given one length.
+        even = (balancing_weights(labels, prototypes, ways) == 1).all(1)
+        return torch.where(even[:, None, None], prototypes, unit(prototypes))
 
     def predict(self, state: Tensor, images: Tensor) -> Tensor:
         features = unit(self.embed(images))

@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.metric import Metric
-from kshotbench.methods.layers.ops import full_precision, one_hot, ridge, unit
+from kshotbench.methods.layers.ops import balancing_weights, full_precision, one_hot, ridge, unit
 
 
 @register("r2d2")
 class R2D2(Metric):
     graph_safe = True
+    uneven_shots = True
 
     def __init__(self, task: Task, config: Metric.Config) -> None:
         super().__init__(task, config)
@@ -33,7 +34,9 @@ class R2D2(Metric):
         """-> W [B,F,N]"""
         features = unit(self.embed(images))
         targets = one_hot(labels, features, self.ways(labels))
-        return ridge(features, targets, self.log_lambda.exp())
+        # Weighted least squares is plain least squares on rows scaled by the weights' roots.
+        roots = balancing_weights(labels, features, self.ways(labels)).sqrt()[..., None]
+        return ridge(roots * features, roots * targets, self.log_lambda.exp())
 
     def predict(self, state: Tensor, images: Tensor) -> Tensor:
         features = unit(self.embed(images))

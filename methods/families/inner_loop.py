@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.layers.batched_conv import Maps, Moments, Patches, respond_alone
 from kshotbench.methods.layers.encoders import Block, Encoder
-from kshotbench.methods.layers.ops import cosine, full_precision, unit, widen
+from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, unit, widen
 
 Weights = list[Tensor]
 """Each block's kernel matrix, scale and shift, then the head's weight and bias. All are [B,...]."""
@@ -86,17 +86,18 @@ class Learner:
         """
         fixed, second_order = self._fixed(), second_order and torch.is_grad_enabled()
         alone, batch = len(maps) == 1 and not second_order, batch or labels.shape[1]
-        pairs = zip(maps.split(batch, 1), labels.split(batch, 1), strict=True)
-        parts = [(self._prepare(own, fixed, alone), targets) for own, targets in pairs]
+        shares = balancing_weights(labels, maps, weights[-1].shape[1])
+        batches = zip(*(part.split(batch, 1) for part in (maps, labels, shares)), strict=True)
+        parts = [(self._prepare(x, fixed, alone), y, share) for x, y, share in batches]
         for index in range(updates):
-            inputs, targets = parts[index % len(parts)]
+            inputs, targets, share = parts[index % len(parts)]
             with torch.enable_grad():
                 leaves = [
                     w if second_order and w.requires_grad else w.detach().requires_grad_()
                     for w in weights
                 ]
                 logits = self._logits(leaves, self._features(leaves, inputs, fixed)[0])
-                losses = cross_entropy(logits.mT, targets, reduction="none").mean(1)
+                losses = (cross_entropy(logits.mT, targets, reduction="none") * share).mean(1)
                 with full_precision(losses):
                     gradients = torch.autograd.grad(
                         losses.sum(), leaves, create_graph=second_order, materialize_grads=True

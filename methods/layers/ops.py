@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+MANY_EXAMPLES = 512
+"""Beyond this, ridge regression is solved in the space of the features if that is smaller."""
+
 
 def full_precision(like: Tensor) -> torch.autocast:
     """A context in which products keep their inputs' type, whatever precision the run has."""
@@ -73,10 +76,29 @@ def class_means(features: Tensor, labels: Tensor, ways: int) -> Tensor:
         return members @ features / members.sum(-1, keepdim=True).clamp(min=1)
 
 
+def class_counts(labels: Tensor, ways: int) -> Tensor:
+    """labels [B,S] -> how many examples each class has, [B,ways]"""
+    return labels.new_zeros(len(labels), ways).scatter_add_(1, labels, torch.ones_like(labels))
+
+
+def balancing_weights(labels: Tensor, like: Tensor, ways: int) -> Tensor:
+    """labels [B,S] -> a weight for each example [B,S], such that every class weighs the same.
+
+    Where all classes have as many examples, every weight is exactly 1.
+    """
+    examples = widen(like.new_ones(())) * labels.shape[1]
+    return examples / (ways * class_counts(labels, ways).gather(1, labels))
+
+
 def ridge(features: Tensor, targets: Tensor, penalty: Tensor | float) -> Tensor:
     """X^T (X X^T + penalty I)^-1 Y: features [B,S,F], targets [B,S,N] -> weights [B,F,N]"""
+    examples, size = features.shape[1:]
     with full_precision(features):
-        eye = torch.eye(features.shape[1], device=features.device)
+        if examples > max(size, MANY_EXAMPLES):  # The same weights, from a system of F x F.
+            gram = features.mT @ features + penalty * torch.eye(size, device=features.device)
+            weights: Tensor = torch.linalg.solve_ex(gram, features.mT @ targets)[0]
+            return weights
+        eye = torch.eye(examples, device=features.device)
         solved: Tensor = torch.linalg.solve_ex(features @ features.mT + penalty * eye, targets)[0]
         return features.mT @ solved
 
