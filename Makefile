@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# learn2learn and timm import torchvision. Its dependencies would replace torch and numpy.
+TORCHVISION := $(BIN)/python -c "import torchvision" 2>/dev/null || $(INSTALL) --no-deps torchvision==0.16.2
 
 .PHONY: bench leaderboard publish test speed lint learn2learn
 
@@ -32,11 +34,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# learn2learn and torchvision go in without their dependencies, which would replace torch and numpy.
+# learn2learn goes in without its dependencies, which would replace torch and numpy.
 learn2learn: $(VENV)/.core
 	$(INSTALL) --no-deps learn2learn==0.2.0 --config-settings=--build-option=build_ext
 	$(INSTALL) --no-deps gym==0.26.2 gym-notices tqdm
-	$(BIN)/python -c "import torchvision" 2>/dev/null || $(INSTALL) --no-deps torchvision==0.16.2
+	$(TORCHVISION)
 	$(BIN)/python -c "from kshotbench.methods.l2l import algorithms; algorithms()"
 
 $(VENV)/.core: pyproject.toml constraints.txt
@@ -47,4 +49,6 @@ $(VENV)/.core: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.core
 	@$(INSTALL) --editable ".[dev,dask,hub,parquet,tensorboard,tune]" >&2
+	@$(TORCHVISION) >&2
+	@$(INSTALL) --no-deps timm >&2
 	@touch $@

@@ -5,31 +5,26 @@ features are computed once, and kept in the user's cache folder for all cells an
 """
 
 import hashlib
-import json
-import sqlite3
-import warnings
-from contextlib import closing
-from functools import cache
-from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, Literal
+from inspect import getsource
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import pad
 
-from kshotbench.errors import InputError
-from kshotbench.files import cache_folder, digest
+from kshotbench.files import digest
 from kshotbench.methods.contract.base import Method, Settings, Task
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.contract.registry import register
+from kshotbench.methods.layers import hub, hub_cache, hub_networks
 from kshotbench.methods.layers.ops import class_means, full_precision, one_hot, ridge, unit
 
-FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
 SHARPNESS = 20
+"""Turns cosines into logits. It changes the probabilities, but no answer."""
 AT_ONCE = 4
 """Images in each call of the model. It never varies, so that rounding does not either."""
 
@@ -38,40 +33,61 @@ AT_ONCE = 4
 class Pretrained(Method):
     class Config(Settings):
         model: str = "facebook/dinov2-small"
-        resolution: PositiveInt = 224
-        """The side to which images are scaled for the model."""
+        """A name on huggingface.co, which may end in @REVISION, or a folder."""
+        revision: str = ""
+        """The commit, tag or branch of the model on the hub. Empty means the latest."""
+        resolution: Annotated[int, Field(ge=0, le=1024)] = 0
+        """The side to which images are scaled for the model. Zero means the model's own."""
+        crop: bool = False
+        """Whether to cut off the margin, as the model's own centre crop does, if it has one."""
         classifier: Literal["centroid", "ridge"] = "centroid"
+        """The head: the cosine to each class's mean, or ridge regression."""
         penalty: PositiveFloat = 0.3
+        """The ridge head's penalty on its squared weights."""
+
+        @model_validator(mode="after")
+        def _has_one_revision(self) -> Self:
+            if self.revision and "@" in self.model:
+                raise ValueError("`model` names a revision already, so leave `revision` out")
+            return self
+
+        @property
+        def source(self) -> str:
+            return f"{self.model}@{self.revision}" if self.revision else self.model
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            return {} if self.classifier == "ridge" else {"penalty": "only the ridge head has one"}
 
     config: Config
     outside_data = True
+    uneven_shots = True
 
     @classmethod
     def unavailable(cls) -> str:
-        remedy = 'Install the extra: pip install ".[hub]" in the checkout.'
-        return "" if find_spec("transformers") else f"It needs transformers. {remedy}"
+        return hub.unavailable()
 
     @classmethod
     def inputs(cls, config: Config) -> str:
-        folder, checksum = locate(config.model), hashlib.sha256()
-        for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
-            checksum.update(path.read_bytes())
-        return checksum.hexdigest()
+        hub.check(config.source, config.resolution)  # While the run is still being planned.
+        return hub.digest_of(config.source)
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        folder = locate(config.model)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="torchvision")  # It is imported, but not used.
-            transformers = import_module("transformers")
-            transformers.logging.disable_progress_bar()
-            load = transformers.AutoModel.from_pretrained
-            self.network = load(folder, use_safetensors=True, trust_remote_code=False).float()
-        self.network.requires_grad_(False)
-        usual = json.loads((folder / "preprocessor_config.json").read_bytes())
-        self.moments = torch.tensor([usual["image_mean"], usual["image_std"]])[..., None, None]
-        code = Path(__file__).read_text("utf-8")
-        self.identity = digest(self.inputs(config), config.resolution, task.image_shape, code)
+        encoder = hub.HubEncoder(config.source, task.image_shape, config.resolution, config.crop)
+        self.network = encoder.requires_grad_(False).eval()
+        self.encoder_name = encoder.name
+        self.identity = digest(
+            hub.digest_of(config.source),
+            [task.image_shape, encoder.scaled_side, encoder.side, AT_ONCE],
+            [getsource(code) for code in (hub, hub_networks)],
+            [version(name) for name in ("torch", "transformers", "timm") if find_spec(name)],
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        """The network stays in evaluation mode, so that its features are always the same."""
+        super().train(mode)
+        self.network.eval()
+        return self
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
@@ -81,7 +97,11 @@ class Pretrained(Method):
         features, ways = self.embed(images), self.task.ways
         if self.config.classifier == "centroid":
             return unit(class_means(features, labels, ways)).mT
-        return ridge(features, one_hot(labels, features, ways), self.config.penalty)
+        # Weighted least squares, in which each class weighs the same. Even shots have weight one.
+        targets = one_hot(labels, features, ways)
+        shots = targets.sum(1).gather(1, labels)
+        scale = (labels.shape[1] / ways / shots).sqrt()[..., None]
+        return ridge(scale * features, scale * targets, self.config.penalty)
 
     def predict(self, state: Tensor, images: Tensor) -> Tensor:
         features = self.embed(images)
@@ -91,53 +111,26 @@ class Pretrained(Method):
     @per_image
     def embed(self, images: Tensor) -> Tensor:
         """[B,T,C,H,W] -> unit features [B,T,F]"""
-        flat, device = images.flatten(0, 1), images.device.type
-        salt = f"{self.identity} {device} {torch.is_autocast_enabled(device)}".encode()
-        pixels = (flat * 255).round().byte().cpu().numpy()
-        keys = [hashlib.sha256(salt + image.tobytes()).digest() for image in pixels]
-        with closing(_database()) as database:
-            query = "SELECT vector FROM features WHERE key = ?"
-            known = {key: row[0] for key in keys for row in database.execute(query, [key])}
-            new = list({key: index for index, key in enumerate(keys) if key not in known}.values())
-            for part in (new[start : start + AT_ONCE] for start in range(0, len(new), AT_ONCE)):
-                vectors = self._encode(flat[part]).cpu().numpy()
-                rows = [(keys[i], v.tobytes()) for i, v in zip(part, vectors, strict=True)]
-                with database:
-                    database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
-                known.update(rows)
+        flat = images.flatten(0, 1)
+        keys = self._keys(flat)
+        known = hub_cache.read(set(keys))
+        new = list({key: index for index, key in enumerate(keys) if key not in known}.values())
+        for start in range(0, len(new), AT_ONCE):
+            batch = new[start : start + AT_ONCE]
+            vectors = self._encode(flat[batch]).float().cpu().numpy()
+            computed = {keys[i]: vector.tobytes() for i, vector in zip(batch, vectors, strict=True)}
+            hub_cache.write(computed)
+            known |= computed
         features = np.stack([np.frombuffer(known[key], np.float32) for key in keys])
         return torch.from_numpy(features).to(images).view(*images.shape[:2], -1)
 
+    def _keys(self, images: Tensor) -> list[bytes]:
+        """For each image, a digest of all that decides its features."""
+        device = images.device.type
+        salt = f"{self.identity} {device} {torch.is_autocast_enabled(device)}".encode()
+        pixels = (images * 255).round().byte().cpu().numpy()
+        return [hashlib.sha256(salt + image.tobytes()).digest() for image in pixels]
+
     def _encode(self, images: Tensor) -> Tensor:
-        count, side = len(images), self.config.resolution
-        images = pad(images, (0, 0, 0, 0, 0, 0, 0, AT_ONCE - count))
-        images = interpolate(images, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
-        mean, spread = self.moments.to(images)
-        output: Any = self.network(pixel_values=(images - mean) / spread)
-        return unit(output.pooler_output.flatten(1)[:count])
-
-
-@cache
-def locate(model: str) -> Path:
-    """The model's folder, downloaded if `model` names one on the hub."""
-    folder = Path(model).expanduser()
-    if not folder.is_dir():
-        try:
-            hub = import_module("huggingface_hub")
-            import_module("huggingface_hub.utils").disable_progress_bars()
-            folder = Path(hub.snapshot_download(model, allow_patterns=list(FILES)))
-        except Exception as error:
-            raise InputError(
-                f"The model {model!r} is no folder, and the hub did not give it "
-                f"({type(error).__name__}). Check the name, or give a folder with --set model=PATH."
-            ) from None
-    if missing := [pattern for pattern in FILES[:3] if not any(folder.glob(pattern))]:
-        raise InputError(f"The model {model!r} has no {missing[0]}. Use an image model that has.")
-    return folder
-
-
-def _database() -> sqlite3.Connection:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(cache_folder() / "features.sqlite", timeout=600)
-    database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB)")
-    return database
+        padded = pad(images, (0, 0, 0, 0, 0, 0, 0, AT_ONCE - len(images)))
+        return unit(self.network(padded)[: len(images)])
