@@ -98,9 +98,12 @@ class Comparison:
 
     def _caveats(self, outcome: Outcome) -> Iterator[str]:
         both = first, second = outcome.first, outcome.second
-        for entry in both:
-            if len(entry.records) == 1 and entry.first.history.episodes:
-                yield f"{entry.label} has one seed, so this is about one trained model of it."
+        for entry, rival in (both, both[::-1]):
+            if len(entry.records) == 1 and entry.trained:
+                if len(rival.records) > 1 and rival.trained:
+                    yield f"{entry.label} has one seed, taken to vary as those of {rival.label} do."
+                else:
+                    yield f"{entry.label} has one seed, so this is about one trained model of it."
             if kind := CLASSES[self.classes[entry]] * (self.classes[first] != self.classes[second]):
                 yield f"This is not like with like: {entry.label} is ranked apart ({kind})."
         if first.exam != second.exam:

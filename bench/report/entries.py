@@ -68,6 +68,11 @@ class Entry:
         return f"{name}-{filters}" if filters and name != "pixels" else name
 
     @property
+    def trained(self) -> bool:
+        """Whether another seed could give another model. Of a submitted one, nothing is known."""
+        return "steps" in self.cell.settings or self.first.submitted
+
+    @property
     def train_episodes(self) -> int | None:
         return None if self.first.history.pretrained else self.first.history.episodes
 
@@ -81,7 +86,7 @@ class Entry:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.of(self.correct, self.first.scores.asked)
+        return Sample.of(self.correct, self.first.scores.asked, self.trained)
 
     @cached_property
     def instances(self) -> dict[int, Sample]:

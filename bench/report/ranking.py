@@ -75,5 +75,5 @@ def _contest(entries: Sequence[Entry]) -> Contest:
     beats = np.zeros((len(best), len(best)), bool)
     if len(best) > 1:
         pairs = np.triu_indices(len(best), 1)
-        beats[pairs] = differences(best, *pairs).told_apart()
+        beats[pairs] = differences(best, *pairs).told_apart(len(best))
     return Contest(best, beats)

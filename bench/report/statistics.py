@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
 
-Floats = NDArray[np.float64]
+from kshotbench.bench.report.welch import Floats, squared_half_width, t_quantile
+
 LEVEL = 0.05
 
 
@@ -26,9 +26,11 @@ class Sample(NamedTuple):
     seed_variance: float
     noise: float
     """The part of `seed_variance` that belongs to neither a seed nor an episode."""
+    trained: bool = True
+    """Whether another seed would give another model."""
 
     @classmethod
-    def of(cls, correct: ArrayLike, asked: ArrayLike) -> "Sample":
+    def of(cls, correct: ArrayLike, asked: ArrayLike, trained: bool = True) -> "Sample":
         """From counts [seeds,episodes]. If episodes ask different numbers, it is linearised."""
         hits = np.asarray(correct, dtype=float)
         totals, (seeds, episodes) = np.broadcast_to(asked, hits.shape), hits.shape
@@ -36,46 +38,43 @@ class Sample(NamedTuple):
         accuracy = hits.mean() / mean
         errors = (hits - accuracy * totals) * (100 / mean)
         if seeds == 1:
-            return cls(100 * accuracy, errors[0], 1, 0, 0)
+            return cls(100 * accuracy, errors[0], 1, 0, 0, trained)
         by_seed, by_episode = errors.mean(1), errors.mean(0)
         rest = np.square(errors - by_seed[:, None] - by_episode).sum()
         noise = rest / ((seeds - 1) * (episodes - 1) * hits.size)
-        return cls(100 * accuracy, by_episode, seeds, by_seed.var(ddof=1) / seeds, noise)
+        return cls(100 * accuracy, by_episode, seeds, by_seed.var(ddof=1) / seeds, noise, trained)
 
     @property
     def half_width(self) -> float:
         count = len(self.errors)
         episodes = self.errors @ self.errors / (count * (count - 1))
-        parts = (episodes, count - 1, self.seed_variance, self.seeds - 1, self.noise)
-        return float(Spread(*map(np.asarray, parts)).half_width(LEVEL))
+        seeds = t_quantile(self.seeds - 1, LEVEL) ** 2 * self.seed_variance
+        return float(_half_width(seeds, episodes, t_quantile(count - 1, LEVEL), self.noise))
+
+
+def _half_width(
+    seed_part: Floats, episodes: Floats | float, episode_t: Floats, noise: Floats | float
+) -> Floats:
+    """It is never narrower than the episodes alone would make it."""
+    both = seed_part + episode_t**2 * np.maximum(episodes - noise, 0)
+    half: Floats = np.sqrt(np.maximum(both, episode_t**2 * episodes))
+    return half
 
 
 class Spread(NamedTuple):
-    """The variances of some estimates, with their degrees of freedom."""
+    """The variances of some differences, with their degrees of freedom."""
 
     episodes: Floats
     episode_freedom: Floats
     seeds: Floats
     seed_freedom: Floats
+    """These two are [differences,2], with a column for each of the two methods."""
     noise: Floats
 
-    def half_width(self, level: float) -> Floats:
-        """It is never narrower than the episodes alone would make it."""
-        episode_t, seed_t = (
-            t_quantile(own, level) for own in (self.episode_freedom, self.seed_freedom)
-        )
-        both = seed_t**2 * self.seeds + episode_t**2 * np.maximum(self.episodes - self.noise, 0)
-        half: Floats = np.sqrt(np.maximum(both, episode_t**2 * self.episodes))
-        return half
-
-
-def t_quantile(freedom: Floats | int, level: float) -> Floats:
-    """Degrees of freedom are rounded down to a tenth, so that many tests need few quantiles."""
-    tenths = np.floor(np.maximum(freedom, 1) * 10 + 1e-6)
-    if tenths.size < 100:
-        return np.asarray(stdtrit(tenths / 10, 1 - level / 2), float)
-    values = np.unique(tenths)
-    return np.asarray(stdtrit(values / 10, 1 - level / 2)[values.searchsorted(tenths)], float)
+    def half_width(self, level: float, calibration: Floats | None = None) -> Floats:
+        seeds = squared_half_width(self.seeds, self.seed_freedom, level, calibration)
+        episode_t = t_quantile(self.episode_freedom, level)
+        return _half_width(seeds, self.episodes, episode_t, self.noise)
 
 
 class Differences(NamedTuple):
@@ -88,8 +87,8 @@ class Differences(NamedTuple):
     ) -> "Differences":
         """samples[first] - samples[second]. Those with the same exam are paired by episode.
 
-        Seeds are not paired, since one seed gives two methods different weights. Their degrees of
-        freedom are Welch's.
+        Seeds are not paired, since one seed gives two methods different weights. A trained method
+        with one seed cannot show how its seeds vary, so they are taken to vary as its rival's do.
         """
         i, j = np.asarray(first), np.asarray(second)
         covariance = np.zeros((len(samples), len(samples)))
@@ -102,13 +101,16 @@ class Differences(NamedTuple):
         accuracy, count, seeds, variance, noise = np.array(
             [(s.accuracy, len(s.errors), s.seeds, s.seed_variance, s.noise) for s in samples]
         ).T
-        share, both = variance**2 / np.maximum(seeds - 1, 1), variance[i] + variance[j]
+        pairs = np.stack([i, j], 1)
+        lone = np.array([sample.seeds == 1 and sample.trained for sample in samples])
+        # One seed varies as much as a mean of n seeds does, n times over.
+        scale = 1 + seeds[pairs] * lone[pairs[:, ::-1]]
         spread = Spread(
             np.maximum(covariance[i, i] + covariance[j, j] - 2 * covariance[i, j], 0),
             np.minimum(count[i], count[j]) - 1,
-            both,
-            both**2 / np.maximum(share[i] + share[j], 1e-300),
-            noise[i] + noise[j],
+            scale * variance[pairs],
+            seeds[pairs] - 1,
+            (scale * noise[pairs]).sum(1),
         )
         return cls(accuracy[i] - accuracy[j], spread)
 
@@ -117,11 +119,20 @@ class Differences(NamedTuple):
         values, spreads = zip(*parts, strict=True)
         return cls(np.concatenate(values), Spread(*map(np.concatenate, zip(*spreads, strict=True))))
 
-    def told_apart(self) -> NDArray[np.bool_]:
-        """Holm's procedure: the chance of any false verdict among them is at most LEVEL."""
+    def told_apart(self, methods: int | None = None) -> NDArray[np.bool_]:
+        """Holm's procedure: the chance of any false verdict among them is at most LEVEL.
+
+        Give `methods` if the differences are all the pairs of so many. A method whose seeds happen
+        to look steady then errs in all its pairs at once, which Holm's procedure counts many
+        times over. Welch's test needs less correction there: simulations show that it is enough to
+        make it exact at LEVEL for equal seed counts, and at LEVEL / methods for unequal ones.
+        """
         found = np.zeros(len(self.values), bool)
         while len(left := np.flatnonzero(~found)):
-            half = Spread(*(part[left] for part in self.spread)).half_width(LEVEL / len(left))
+            spread, level = Spread(*(part[left] for part in self.spread)), LEVEL / len(left)
+            equal = spread.seed_freedom[:, 0] == spread.seed_freedom[:, 1]
+            calibration = np.where(equal, LEVEL, max(level, LEVEL / methods)) if methods else None
+            half = spread.half_width(level, calibration)
             if not (new := np.abs(self.values[left]) > half + 1e-9).any():
                 break
             found[left[new]] = True

@@ -12,8 +12,9 @@ import pandas as pd
 from kshotbench.bench.report import selection
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.labels import facts
-from kshotbench.bench.report.statistics import LEVEL, t_quantile
+from kshotbench.bench.report.statistics import LEVEL
 from kshotbench.bench.report.tables.layout import DASH, Table
+from kshotbench.bench.report.welch import t_quantile
 from kshotbench.bench.store.records import Record
 from kshotbench.errors import InputError
 

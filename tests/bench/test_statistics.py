@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from helpers import record, simulated
+from kshotbench.bench.report import welch
 from kshotbench.bench.report.api import Leaderboard
 from kshotbench.bench.report.statistics import Differences, Sample, Spread
 
@@ -54,30 +55,76 @@ def test_the_interval_covers_the_truth_and_is_not_needlessly_wide(seeds, of_seed
 @SEEDS
 @SPREADS
 def test_equal_methods_are_seldom_called_different(seeds, of_seeds, of_episodes):
-    random, verdicts = np.random.default_rng(1), []
+    random, found = np.random.default_rng(1), []
     for _ in range(RUNS):
         hard = random.normal(0, of_episodes, EPISODES)
         both = [scores(random, seeds, of_seeds, hard) for _ in range(2)]
-        verdicts.append(Differences.of(both, "xx", [0], [1]).told_apart())
-    assert 0.005 < np.mean(verdicts) <= 0.06
+        found.append(Differences.of(both, "xx", [0], [1]))
+    values, spread = Differences.joined(found)
+    assert 0.005 < np.mean(abs(values) > spread.half_width(0.05)) <= 0.06
 
 
 @pytest.mark.parametrize(
-    "seeds,spreads", [(5, [2] * 8), (3, np.geomspace(0.5, 8, 8)), (3, [0] * 7 + [8])]
+    "seeds,spreads",
+    [
+        ([5] * 8, [2] * 8),
+        ([3] * 8, np.geomspace(0.5, 8, 8)),
+        ([3] * 8, [0] * 7 + [8]),
+        ([2, 9] * 4, [8, 2] * 4),
+        ([1, 2, 2, 3, 3, 5, 9, 9], [4] * 8),
+    ],
 )
 def test_among_eight_equal_methods_any_false_verdict_is_as_rare(seeds, spreads):
     random, verdicts = np.random.default_rng(2), []
     for _ in range(500):
         hard = random.normal(0, 5, EPISODES)
-        every = [scores(random, seeds, spread, hard) for spread in spreads]
-        verdicts.append(Differences.of(every, "x" * 8, *np.triu_indices(8, 1)).told_apart().any())
+        every = [scores(random, *own, hard) for own in zip(seeds, spreads, strict=True)]
+        pairs = Differences.of(every, "x" * 8, *np.triu_indices(8, 1))
+        verdicts.append(pairs.told_apart(methods=8).any())
     assert np.mean(verdicts) <= 0.06
+
+
+@pytest.mark.parametrize("level", [0.05, 0.005])
+@pytest.mark.parametrize("seeds", [(2, 2), (2, 3), (2, 9), (3, 3), (3, 9), (9, 3), (3, 30), (5, 9)])
+def test_any_seed_counts_hold_the_level_at_any_ratio_of_variances_and_use_it_up(seeds, level):
+    random, runs, counts = np.random.default_rng(3), 100_000, np.array(seeds)
+    freedoms = np.tile(counts - 1.0, (runs, 1))
+    differences, estimates = random.normal(size=runs), random.chisquare(freedoms) / freedoms
+    rates = []
+    for ratio in (0.001, 0.03, 0.3, 1, 3, 10, 100, 10_000):
+        variances = np.array([ratio, 1]) / counts
+        squares = welch.squared_half_width(variances * estimates, freedoms, level)
+        rates.append(np.mean(differences**2 * variances.sum() > squares))
+    assert 0.7 * level < max(rates) < level + 3 * np.sqrt(level / runs)
+
+
+@pytest.mark.parametrize(
+    "seeds,spreads",
+    [((3, 9), (4, 4)), ((2, 9), (4, 4)), ((2, 9), (4, 1)), ((1, 9), (4, 4)), ((3, 1), (4, 2))],
+)
+def test_equal_methods_with_unequal_seeds_are_seldom_called_different(seeds, spreads):
+    random, found = np.random.default_rng(4), []
+    for _ in range(RUNS):
+        hard = random.normal(0, 5, EPISODES)
+        both = [scores(random, *own, hard) for own in zip(seeds, spreads, strict=True)]
+        found.append(Differences.of(both, "xx", [0], [1]))
+    values, spread = Differences.joined(found)
+    assert 0.015 < np.mean(abs(values) > spread.half_width(0.05)) <= 0.06
+
+
+def test_one_seed_borrows_its_rivals_variance_unless_nothing_was_trained():
+    steady = np.random.default_rng(0).integers(40, 60, 50)
+    many = Sample.of([steady + extra for extra in (-3, -1, 0, 1, 3)], 100)
+    for trained, variance in ((True, 5 + 5 / 5), (False, 5 / 5)):
+        found = Differences.of([Sample.of([steady], 100, trained), many], "xx", [0], [1])
+        assert found.spread.half_width(0.05) == pytest.approx(stats.t.isf(0.025, 4) * variance**0.5)
 
 
 def test_the_correction_is_holms():
     p = np.array([0.001, 0.012, 0.016, 0.04, 0.03])
-    ones = np.ones(5)
-    found = Differences(stats.t.isf(p / 2, 30), Spread(ones, 30 * ones, 0 * ones, ones, 0 * ones))
+    ones, no_seeds = np.ones(5), np.zeros((5, 2))
+    spread = Spread(ones, 30 * ones, no_seeds, no_seeds, 0 * ones)
+    found = Differences(stats.t.isf(p / 2, 30), spread)
     assert found.told_apart().tolist() == [True, True, True, False, False]
 
 

@@ -116,7 +116,9 @@ def _notes(part: Sequence[Entry], board: Board) -> list[str]:
     )
     note += f" and {span(seeds).text} training seeds." if max(seeds) > 1 else "."
     if min(seeds) == 1:
-        note += " With one seed, it leaves out how training varies, and so do the ranks."
+        note += " With one seed, it leaves out how training varies"
+        borrows = any(len(entry.records) > 1 and entry.trained for entry in part)
+        note += ", and ranks take that from the rival." if borrows else ", and so do the ranks."
     notes = [note]
     if any(entry in board.standings.ranks for entry in part):
         notes.append(
