@@ -19,7 +19,14 @@ from torch import Tensor
 
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
-from kshotbench.methods.families.inner_loop import Adapted, Frozen, Head, Learner, sgd
+from kshotbench.methods.families.inner_loop import (
+    Adapted,
+    Classifier,
+    Frozen,
+    Head,
+    SupportLoss,
+    descend,
+)
 from kshotbench.methods.families.pretraining import RAVI, Backbone
 from kshotbench.methods.layers.ops import class_means, unit
 
@@ -42,7 +49,7 @@ class Finetune(Backbone):
         inner_lr: NonNegativeFloat = 0
         """The size of those steps, where zero means the best on validation episodes."""
         frozen: Frozen = 3
-        """How many of the encoder's first blocks the inner loop leaves alone."""
+        """How many quarters of the encoder's blocks, from the first, the inner loop skips."""
         head: Head = "cosine"
         """Whether the new head is linear, linear on features of one length, or a cosine."""
         head_start: Literal["means", "random"] = "means"
@@ -59,28 +66,30 @@ class Finetune(Backbone):
     graph_safe = True
     uneven_shots = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
-        self.learner = Learner(self.encoder, config.frozen, config.head, "fixed")
-
     def candidates(self) -> Sequence[Mapping[str, float]]:
         return () if self.config.inner_lr else [{"inner_lr": size} for size in STEP_SIZES]
 
     def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
-        maps = self.learner.shared(images)
-        weight = self._new_head(maps, labels)
-        start = self.learner.start(weight, torch.zeros_like(weight[..., 0]))
-        return self.learner.fit(maps, labels, start, sgd(self.config.inner_lr), self.config.updates)
+        config = self.config
+        classifier = Classifier(self, config.frozen, config.head, len(images), second_order=False)
+        support_loss = SupportLoss(classifier, images, labels, norm="fixed")
+        theta = classifier.for_each_episode()
+        if config.head_start == "means":
+            head = unit(class_means(unit(support_loss.features(theta)), labels, self.task.ways))
+        else:
+            head = self.random_head().expand(len(images), -1, -1)
+        theta += [head, torch.zeros_like(head[..., 0])]
+        for update in range(config.updates):
+            _, gradients = support_loss.gradients(theta, update)
+            theta = descend(theta, gradients, config.inner_lr)
+        return support_loss.adapted(theta)
 
     def predict(self, state: Adapted, images: Tensor) -> Tensor:
-        return self.learner.predict(state, images)
+        return state.predict(images)
 
-    def _new_head(self, maps: Tensor, labels: Tensor) -> Tensor:
-        """[B,N,F]. The random head is the same in every episode, whose labels are random."""
-        if self.config.head_start == "means":
-            features = unit(self.encoder.through(maps, slice(self.config.frozen, None)).flatten(2))
-            return unit(class_means(features, labels, self.task.ways))
-        bound = self.encoder.size**-0.5
-        weight = torch.empty(self.task.ways, self.encoder.size)
+    def random_head(self) -> Tensor:
+        """[N,F]. It is the same in every episode, whose labels are random anyway."""
+        bound = self.feature_size**-0.5
+        weight = torch.empty(self.task.ways, self.feature_size)
         weight.uniform_(-bound, bound, generator=torch.Generator().manual_seed(0))
-        return weight.to(self.classifier.weight).expand(len(labels), -1, -1)
+        return weight.to(self.classifier.weight)

@@ -19,7 +19,8 @@ from torch.nn.functional import cross_entropy
 from kshotbench.methods.contract.base import Method, Task, Training
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
-from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.layers.batch_norm import NormalisingWith
+from kshotbench.methods.layers.encoders import Encoder, is_frozen, output_size
 
 
 def algorithms() -> Any:
@@ -42,9 +43,20 @@ class Learn2Learn(Method):
     config: Config
     transductive = True
 
+    encoder: nn.Module
+    """The one in `classifier`. Its weights are registered once, as part of the learner."""
+
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.learner = torch.func.replace_all_batch_norm_modules_(self.make_learner())
+        self.learner = self.make_learner()
+        self.register_load_state_dict_pre_hook(_add_missing_buffers)  # type: ignore[no-untyped-call]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "encoder":
+            vars(self)["encoder"] = value
+            self.learner = self.make_learner()
+        else:
+            super().__setattr__(name, value)
 
     @classmethod
     def unavailable(cls) -> str:
@@ -55,20 +67,54 @@ class Learn2Learn(Method):
         raise NotImplementedError
 
     def classifier(self) -> nn.Module:
-        encoder = Encoder(self.task, self.config)
-        return nn.Sequential(encoder, nn.Linear(encoder.size, self.task.ways))
+        if "encoder" not in vars(self):
+            vars(self)["encoder"] = Encoder(self.task, self.config)
+        size = output_size(self.encoder, self.task.image_shape)
+        return nn.Sequential(self.encoder, nn.Linear(size, self.task.ways))
 
-    @torch.enable_grad()
     def adapt(self, images: Tensor, labels: Tensor) -> list[Any]:
-        learner: Any = self.learner
-        clones = [learner.clone() for _ in images]
-        for clone, examples, targets in zip(clones, images, labels, strict=True):
-            for _ in range(self.config.updates):
-                clone.adapt(cross_entropy(clone(examples), targets), first_order=not self.training)
+        inputs = self._inputs(images)
+        with torch.enable_grad():
+            clones = [self._clone() for _ in inputs]
+            for clone, examples, targets in zip(clones, inputs, labels, strict=True):
+                for _ in range(self.config.updates):
+                    loss = cross_entropy(_logits(clone, examples), targets)
+                    clone.adapt(loss, first_order=not self.training)
         return clones
 
     def predict(self, state: list[Any], images: Tensor) -> Tensor:
-        return torch.stack([clone(queries) for clone, queries in zip(state, images, strict=True)])
+        episodes = zip(state, self._inputs(images), strict=True)
+        return torch.stack([_logits(clone, queries) for clone, queries in episodes])
+
+    def _head_alone(self) -> bool:
+        return "encoder" in vars(self) and is_frozen(self.encoder)
+
+    def _inputs(self, images: Tensor) -> Tensor:
+        inputs: Tensor = self.encoder(images) if self._head_alone() else images
+        return inputs
+
+    def _clone(self) -> Any:
+        clone = self.learner.clone()
+        if self._head_alone():
+            clone.module = clone.module[1:]
+            if hasattr(clone, "lrs"):  # Meta-SGD's step sizes end with the head's.
+                clone.lrs = clone.lrs[-len(list(clone.module.parameters())) :]
+        return clone
+
+
+def _logits(learner: nn.Module, inputs: Tensor) -> Tensor:
+    with NormalisingWith("batch", [learner]):
+        logits: Tensor = learner(inputs)
+    return logits
+
+
+def _add_missing_buffers(
+    method: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object
+) -> None:
+    """Release 0.4.0 stored no running statistics, which only a frozen encoder uses."""
+    for name, buffer in method.named_buffers(prefix.removesuffix(".")):
+        if name.endswith(("running_mean", "running_var", "num_batches_tracked")):
+            weights.setdefault(name, buffer.clone())
 
 
 @register("l2l-maml")

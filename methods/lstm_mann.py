@@ -17,13 +17,9 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
-from kshotbench.methods.families.recurrent import (
-    SANTORO,
-    CellName,
-    Hidden,
-    Recurrent,
-    RecurrentLayer,
-)
+from kshotbench.methods.families.recurrent import SANTORO, Recurrent
+from kshotbench.methods.layers.cells import CellName, Hidden, RecurrentLayer
+from kshotbench.methods.layers.encoders import has_weights
 from kshotbench.methods.layers.ops import one_hot
 
 State = list[Hidden]
@@ -87,11 +83,11 @@ class LstmMann(Recurrent[State]):
     config: Config
     graph_safe = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
+    def build_layers(self) -> None:
+        task, config = self.task, self.config
         labels, recurrent = task.label_size, config.readout == "recurrent"
         sizes = [config.hidden] * config.depth + [labels] * recurrent
-        self.cells = [RecurrentLayer(config.cell, self.encoder.size, labels, sizes[0])]
+        self.cells = [RecurrentLayer(config.cell, self.feature_size, labels, sizes[0])]
         self.cells += [RecurrentLayer(config.cell, config.hidden, 0, size) for size in sizes[1:]]
         self.layers = nn.ModuleList(self.cells)
         self.readout = nn.Identity() if recurrent else nn.Linear(config.hidden, labels)
@@ -109,10 +105,10 @@ class LstmMann(Recurrent[State]):
         """Deal the units into one slot a label, all with the same projection P of the features.
 
         A label opens the input gates of its slot, which stores tanh(P f). The output gates are
-        sigmoid(2 P f), so a slot's outputs sum to the likeness of this image and the stored ones.
+        sigmoid(2 P f), so a slot's outputs sum to the similarity of this image to the stored ones.
         """
         assert cell.label and cell.loop
-        ways, size, units = self.task.ways, self.encoder.size, torch.arange(cell.size)
+        ways, size, units = self.task.ways, self.feature_size, torch.arange(cell.size)
         slots = one_hot(units % ways, cell.input.weight, ways)
         projection = torch.randn(cell.size, size)[units // ways] * size**-0.5
         projection -= projection.mean(1, keepdim=True)
@@ -128,9 +124,9 @@ class LstmMann(Recurrent[State]):
             self.slotted += self.readout.parameters()
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        if not self.slotted or self.config.encoder == "pixels":
+        if not self.slotted or not has_weights(self.encoder):
             return super().parameter_groups()
-        return self.slower(self.slotted, self.config.slot_lr)
+        return self.groups_with_scaled_lr(self.slotted, self.config.slot_lr)
 
     def advance(
         self, state: State | None, features: Tensor, labels: Tensor

@@ -13,18 +13,18 @@ meta-sgd      alpha is learned, one for each weight (Li et al. 2017)
 transductive  batch norm as in the paper
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
-from kshotbench.methods.families.inner_loop import Update, Weights, sgd
+from kshotbench.methods.families.inner_loop import Adapted
 from kshotbench.methods.families.learned_start import LearnedStart
-from kshotbench.methods.layers.batched_conv import as_matrix
+from kshotbench.methods.layers.splitting import split
 
 
 @register(
@@ -48,16 +48,28 @@ class Maml(LearnedStart):
     config: Config
     graph_safe = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
+    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
+        theta, support_loss = self.start(images, labels)
+        alphas = self.step_sizes(len(theta))
+        for update in range(self.config.updates):
+            _, gradients = support_loss.gradients(theta, update)
+            theta = [
+                weight - alpha * gradient
+                for weight, alpha, gradient in zip(theta, alphas, gradients, strict=True)
+            ]
+        return support_loss.adapted(theta)
+
+    def step_sizes(self, count: int) -> Sequence[Tensor | float]:
+        """alpha for each of the last `count` weights. With a frozen encoder, they are the head."""
+        if self.config.inner_rates == "fixed":
+            return [self.config.inner_lr] * count
+        return list(self.rates)[-count:]
+
+    def encoder_changed(self) -> None:
+        """Meta-SGD has a step size for every number that the inner loop updates."""
+        super().encoder_changed()
+        config, ways = self.config, self.task.ways
         if config.inner_rates == "learned":
-            adapted = (*self.encoder.blocks[config.frozen :].parameters(), *self.head.parameters())
-            shapes = (weight.shape for weight in adapted)
+            shapes = [tuple(weight.shape) for weight in split(self.encoder, config.frozen).weights]
+            shapes += [(ways, self.feature_size), (ways,)]
             self.rates = nn.ParameterList(torch.full(shape, config.inner_lr) for shape in shapes)
-
-    def rule(self) -> Update:
-        return sgd(self.config.inner_lr) if self.config.inner_rates == "fixed" else self._meta_sgd
-
-    def _meta_sgd(self, weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
-        rates = (as_matrix(rate) if rate.dim() == 4 else rate for rate in self.rates)
-        return [w - rate * g for w, rate, g in zip(weights, rates, gradients, strict=True)]

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Count, Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.metric import Metric
-from kshotbench.methods.families.recurrent import RecurrentLayer
+from kshotbench.methods.layers.cells import RecurrentLayer
 from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, one_hot, widen
 
 
@@ -47,31 +47,32 @@ class MatchingNet(Metric):
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         self.log_t = nn.Parameter(torch.tensor(math.log(12)))
-        if config.reads:
-            size = self.encoder.size
-            self.forth, self.back = (
-                RecurrentLayer("lstm", size, 0, size),
-                RecurrentLayer("lstm", size, 0, size),
-            )
+        self.register_load_state_dict_pre_hook(_rename_stored_lstms)  # type: ignore[no-untyped-call]
+
+    def build_layers(self) -> None:
+        if self.config.reads:
+            size = self.feature_size
+            self.forward_lstm = RecurrentLayer("lstm", size, 0, size)
+            self.backward_lstm = RecurrentLayer("lstm", size, 0, size)
             self.reader = RecurrentLayer("lstm", 2 * size, 0, size)
 
     def adapt(self, images: Tensor, labels: Tensor) -> Support:
         features = self.embed(images)
         if self.config.reads:
-            backward = self.back.scan(features.flip(1))[0].flip(1)
-            features = features + self.forth.scan(features)[0] + backward
+            backward = self.backward_lstm.scan(features.flip(1))[0].flip(1)
+            features = features + self.forward_lstm.scan(features)[0] + backward
         ways = self.ways(labels)
         weights = balancing_weights(labels, features, ways)
         return Support(features, one_hot(labels, features, ways), weights.log()[:, None])
 
     def predict(self, state: Support, images: Tensor) -> Tensor:
-        features = own = self.embed(images)
+        features = embedded = self.embed(images)
         if self.config.reads:
-            hidden = self.reader.start(len(own))
+            hidden = self.reader.start(len(embedded))
             for _ in range(self.config.reads):
                 read = widen(self._attend(features, state) @ state.features)
-                hidden = self.reader(torch.cat([own, read], -1), hidden)
-                features = own + hidden.output
+                hidden = self.reader(torch.cat([embedded, read], -1), hidden)
+                features = embedded + hidden.output
                 hidden = hidden._replace(output=features)
         with full_precision(features):
             return (self._attend(features, state) @ state.labels + 1e-30).log()
@@ -80,3 +81,12 @@ class MatchingNet(Metric):
         """[B,Q,F] -> [B,Q,S]"""
         logits = self.log_t.exp() * cosine(features, support.features)
         return (logits + support.log_weights).softmax(-1)
+
+
+def _rename_stored_lstms(
+    _: nn.Module, weights: dict[str, Tensor], prefix: str, *__: object
+) -> None:
+    """Release 0.4.0 stored the support set's two LSTMs under other names."""
+    for old, new in (("forth.", "forward_lstm."), ("back.", "backward_lstm.")):
+        for name in [name for name in weights if name.startswith(prefix + old)]:
+            weights[prefix + new + name.removeprefix(prefix + old)] = weights.pop(name)

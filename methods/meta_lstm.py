@@ -15,46 +15,43 @@ differentiates through the g_t that is subtracted.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.fusing import fused
 from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
-from kshotbench.methods.families.inner_loop import Frozen, Norm, Update, Weights, sgd
+from kshotbench.methods.families.inner_loop import Adapted, Frozen, Norm, Weights, descend
 from kshotbench.methods.families.learned_start import LearnedStart
+from kshotbench.methods.layers.coordinatewise import Coordinatewise, channel_linear, untiled
 from kshotbench.methods.layers.ops import lstm_update, narrow
+
+Rule = Callable[[Weights, Weights, Tensor], Weights]
+"""theta, its gradients and the support losses [B] -> the next theta"""
 
 
 def preprocess(values: Tensor) -> Tensor:
-    """[B,1,P] -> [B,2,P]"""
+    """pre(x): [:,1,...] -> [:,2,...]"""
     size = (values.abs().log() / 10).clamp(min=-1)
     return torch.cat([size, (values * math.exp(10)).clamp(-1, 1)], 1)
 
 
-TILE = 512
-"""Weights lie on the last axis, where they vectorise best, in runs that stay in the cache."""
-UNITS_AT_ONCE = 1_000_000
-"""On a CPU, episodes take turns if their LSTMs have more units than this in all."""
-
-
-class Gates(NamedTuple):
-    """The optimizer's state. Each part is [tiles,:,TILE]."""
-
+class OptimizerState(NamedTuple):
     output: Tensor
     cell: Tensor
-    logits: Tensor
+    gates: Tensor
     """F and I."""
 
 
 class Optimizer(nn.Module):
+    """One update of many weights. Every tensor is [:,channels,weights]."""
+
     def __init__(self, hidden: int, forget_bias: float, input_bias: float) -> None:
         super().__init__()
         self.hidden, bound = hidden, hidden**-0.5
@@ -68,32 +65,28 @@ class Optimizer(nn.Module):
         self.bias = nn.Parameter(torch.tensor([[forget_bias], [input_bias]]))
 
     def forward(
-        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Gates | None
-    ) -> tuple[Tensor, Gates]:
-        """theta and gradient [B,P], loss [B] -> the next theta and state"""
-        size = theta.shape[1]
-        theta, gradient = (pad(x, (0, -size % TILE)).view(-1, 1, TILE) for x in (theta, gradient))
+        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: OptimizerState | None
+    ) -> tuple[Tensor, OptimizerState]:
         if state is None:
-            zeros = theta.new_zeros(len(theta), self.hidden, TILE)
-            state = Gates(narrow(zeros), zeros, theta.new_zeros(len(theta), 2, TILE))
-        theta, state = self._step(theta, gradient, loss, state)
-        return theta.view(len(loss), -1)[:, :size], state
+            zeros = theta.new_zeros(len(theta), self.hidden, theta.shape[2])
+            state = OptimizerState(narrow(zeros), zeros, torch.zeros_like(theta).repeat(1, 2, 1))
+        return self._step(theta, gradient, loss, state)
 
     @fused
     def _step(
-        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Gates
-    ) -> tuple[Tensor, Gates]:
-        # What all of an episode's weights have in common goes in as the weight of a constant.
-        shared = (self.from_loss * preprocess(loss[:, None, None]).mT).sum(-1, True)
-        lstm = torch.cat([self.lstm.expand(len(loss), -1, -1), shared + self.lstm_bias], 2)
-        lstm = lstm[:, None].expand(-1, len(theta) // len(loss), -1, -1).flatten(0, 1)
-        inputs = (preprocess(gradient.detach()), state.output, torch.ones_like(theta))
-        output, cell = lstm_update(lstm.bmm(torch.cat(list(map(narrow, inputs)), 1)), state.cell, 1)
+        self, theta: Tensor, gradient: Tensor, loss: Tensor, state: OptimizerState
+    ) -> tuple[Tensor, OptimizerState]:
+        # h_t = LSTM(pre(L_t), pre(g_t))
+        bias = self.lstm_bias + (self.from_loss * preprocess(loss).mT).sum(-1, keepdim=True)
+        inputs = [preprocess(gradient.detach()), state.output]
+        output, cell = lstm_update(channel_linear(self.lstm, inputs, bias), state.cell, axis=1)
         output = narrow(output)
-        logits = self.bias + self.from_theta * theta + self.from_self * state.logits
-        logits = logits + self.from_output.expand(len(theta), -1, -1).bmm(output)
-        keep, step = logits.sigmoid().split(1, 1)
-        return keep * theta - step * gradient, Gates(output, cell, logits)
+        # F_t = W_F [h_t, theta_(t-1), F_(t-1)] + b_F, and I_t likewise
+        gates = self.bias + self.from_theta * theta + self.from_self * state.gates
+        gates = gates + channel_linear(self.from_output, [output])
+        # theta_t = sigmoid(F_t) theta_(t-1) - sigmoid(I_t) g_t
+        forget_gate, input_gate = gates.sigmoid().split(1, 1)
+        return forget_gate * theta - input_gate * gradient, OptimizerState(output, cell, gates)
 
 
 def _uniform(bound: float, *shape: int) -> nn.Parameter:
@@ -113,7 +106,7 @@ def paper(task: Task) -> Values:
 class MetaLstm(LearnedStart):
     class Config(LearnedStart.Config):
         frozen: Frozen = 3
-        """How many of the encoder's first blocks the inner loop leaves alone."""
+        """How many quarters of the encoder's blocks, from the first, the inner loop skips."""
         norm: Norm = "fixed"
         """Whose statistics batch norm uses in the adapted blocks; `query` is transductive."""
         hidden: PositiveInt = 2
@@ -140,34 +133,27 @@ class MetaLstm(LearnedStart):
         if config.gates == "learned":
             self.optimizer = Optimizer(config.hidden, config.forget_bias, config.input_bias)
 
-    def rule(self) -> Update:
-        if self.config.gates == "fixed":
-            return sgd(1 / (1 + math.exp(-self.config.input_bias)))
-        states: dict[int, Gates] = {}
+    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
+        theta, support_loss = self.start(images, labels)
+        rule = self.new_rule()
+        for update in range(self.config.updates):
+            losses, gradients = support_loss.gradients(theta, update)
+            theta = rule(theta, gradients, losses)
+            if tracing() and isinstance(rule, Coordinatewise):
+                _trace(rule.states[0].gates, theta, support_loss.classifier.weight_names())
+        return support_loss.adapted(theta)
 
-        def update(weights: Weights, gradients: Weights, losses: Tensor) -> Weights:
-            theta, gradient = (
-                torch.cat([part.reshape(len(losses), -1) for part in parts], 1)
-                for parts in (weights, gradients)
-            )
-            units = self.config.hidden * theta.shape[1]
-            size = max(1, UNITS_AT_ONCE // units) if theta.is_cpu else len(theta)
-            updated = []
-            turns = zip(*(part.split(size) for part in (theta, gradient, losses)), strict=True)
-            for turn, given in enumerate(turns):
-                own, states[turn] = self.optimizer(*given, states.get(turn))
-                updated.append(own)
-            sizes = [weight.numel() // len(losses) for weight in weights]
-            if tracing():
-                gates = states[0].logits.transpose(0, 1).flatten(1)[:, : sum(sizes)].sigmoid()
-                _trace(gates.split(sizes, 1), self.learner.names())
-            parts = zip(torch.cat(updated).split(sizes, 1), weights, strict=True)
-            return [part.view(weight.shape) for part, weight in parts]
-
-        return update
+    def new_rule(self) -> Rule:
+        """The update rule for one batch of episodes, which keeps the LSTM's state."""
+        if self.config.gates == "learned":
+            return Coordinatewise(self.optimizer, self.config.hidden)
+        rate = 1 / (1 + math.exp(-self.config.input_bias))
+        return lambda theta, gradients, _: descend(theta, gradients, rate)
 
 
-def _trace(layers: Sequence[Tensor], names: list[str]) -> None:
-    forget, input_ = torch.stack([layer.mean(1) for layer in layers], 1)
-    note("mean input gate", input_, "update", "layer", names)
-    note("mean forget gate", forget, "update", "layer", names)
+def _trace(gates: Tensor, theta: Weights, names: list[str]) -> None:
+    """The first episode's gates, averaged over each tensor of weights."""
+    layers = untiled(gates.transpose(0, 1).flatten(1).sigmoid(), theta)
+    forget_gate, input_gate = torch.stack([layer.reshape(2, -1).mean(1) for layer in layers], 1)
+    note("mean input gate", input_gate, "update", "layer", names)
+    note("mean forget gate", forget_gate, "update", "layer", names)

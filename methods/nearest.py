@@ -11,7 +11,6 @@ from torch import Tensor
 from kshotbench.methods.contract.base import LETTERS, Method, Settings
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.pretraining import RAVI, Backbone
-from kshotbench.methods.layers.encoders import encode
 from kshotbench.methods.layers.ops import class_counts, cosine
 
 SHARPNESS = 16
@@ -96,7 +95,7 @@ class NearestPretrained(Backbone):
     uneven_shots = True
 
     def adapt(self, images: Tensor, labels: Tensor) -> Support:
-        return deal(encode(self.encoder, images), labels, self.task.ways)
+        return deal(self.embed(images), labels, self.task.ways)
 
     def predict(self, state: Support, images: Tensor) -> Tensor:
-        return nearest_by_class(encode(self.encoder, images), state, self.task.ways)
+        return nearest_by_class(self.embed(images), state, self.task.ways)

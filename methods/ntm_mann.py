@@ -11,42 +11,53 @@ The addressing equations are in `memory.py`. The paper feeds pixels, has no dire
 key strength beta, and writes k_t itself (`wiring = "paper"`).
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.fusing import fused
 from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
-from kshotbench.methods.families.recurrent import (
-    SANTORO,
-    CellName,
-    Hidden,
-    Recurrent,
-    RecurrentLayer,
-    update,
-)
+from kshotbench.methods.families.recurrent import SANTORO, Recurrent
+from kshotbench.methods.layers.cells import CellName, Hidden, RecurrentLayer
 from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
 from kshotbench.methods.layers.ops import full_precision, widen
-from kshotbench.methods.layers.tied import Tied, product
+from kshotbench.methods.layers.tied import Affine, Tied
 
 
 class State(NamedTuple):
     memory: Memory
     hidden: Hidden
     output: Tensor
-    """The controller's output and the reads side by side, [B,1,:]."""
+    """[h_t, r_t]: the controller's output and the reads side by side, [B,1,:]."""
     keys: Tensor
-    """The last step's keys, [B,1,H,W]."""
+    """k_t, [B,1,H,W]."""
 
 
-Parts = tuple[Tensor, Tensor, Tensor, Tensor]
-"""The controller's drive and its weight on the state, then the same two for the heads."""
+class Heads(NamedTuple):
+    """What the controller tells each head, [B,T,H,:]."""
+
+    keys: Tensor
+    read_controls: Tensor
+    values: Tensor
+    write_controls: Tensor
+
+
+class Direct(NamedTuple):
+    """What reaches the heads without passing the controller, [B,T,H,:]."""
+
+    keys: Tensor
+    """D_k f(x_t)"""
+    values: Tensor
+    """D_v y"""
+    labelled: Tensor
+    """1 at a step that has a label, and else 0."""
+
 
 PAPER = {**SANTORO, "wiring": "paper", "hidden": 200, "rows": 128, "width": 40, "heads": 4}
 
@@ -102,14 +113,14 @@ class NtmMann(Recurrent[State]):
     config: Config
     graph_safe = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
+    def build_layers(self) -> None:
+        task, config = self.task, self.config
         self.bound = config.wiring == "bound"
         heads, width, labels = config.heads, config.width, task.label_size
         size = (config.rows, width, heads, config.usage_decay)
         self.addressing = Ntm(*size) if config.addressing == "ntm" else Lrua(*size, not self.bound)
         self.controller = RecurrentLayer(
-            config.controller, self.encoder.size, labels, config.hidden
+            config.controller, self.feature_size, labels, config.hidden
         )
         self.feedback = nn.Linear(heads * width, self.controller.input.out_features, bias=False)
         # Each head gets a key, read controls, a value and write controls from the controller.
@@ -121,7 +132,7 @@ class NtmMann(Recurrent[State]):
         with torch.no_grad():
             self.emit.bias.add_(torch.tensor(starts))
         if self.bound:
-            self.direct_key = nn.Linear(self.encoder.size, heads * width)
+            self.direct_key = nn.Linear(self.feature_size, heads * width)
             self.direct_value = nn.Linear(labels, heads * width, bias=False)
             self._start_bound()
 
@@ -147,41 +158,62 @@ class NtmMann(Recurrent[State]):
     def capacity(self) -> float:
         return self.config.rows // self.config.heads
 
+    @fused
+    def _step(self, state: State, gates: Affine, emit: Affine, direct: Direct | None) -> State:
+        """One step. `gates` already holds the controller's share of f(x_t) and y."""
+        # h_t = LSTM([f(x_t), y, r_(t-1)], h_(t-1))
+        hidden = self.controller.update(gates(state.output), state.hidden)
+        heads = self._heads(emit(hidden.output))
+        keys = vectors = heads.keys
+        if direct:
+            # k_t = W_k h_t + D_k f(x_t). Online, y belongs to the image of the step before.
+            keys = keys + direct.keys
+            labelled_keys = state.keys if self.task.protocol == "online" else keys
+            # Write k + W_v h_t + D_v y.
+            vectors = (labelled_keys + heads.values + direct.values) * direct.labelled
+        controls = heads.write_controls.squeeze(1)
+        memory = self.addressing.write(state.memory, vectors.squeeze(1), controls)
+        weights, output = self._read(memory, hidden, keys, heads.read_controls)
+        return State(self.addressing.after_read(memory, weights.squeeze(1)), hidden, output, keys)
+
+    def _read(
+        self, memory: Memory, hidden: Hidden, keys: Tensor, controls: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The read weights w [B,Q,H,R], and [h_t, r_t] with r_t = sum_i w[i] M[i]."""
+        weights = self.addressing.locate(memory, keys, controls)
+        reads = weights.flatten(1, 2).bmm(memory.rows).view(*keys.shape[:2], -1)
+        return weights, torch.cat([hidden.output, reads], -1)
+
     def advance(
         self, state: State | None, features: Tensor, labels: Tensor
     ) -> tuple[Tensor, State]:
-        loop = Tied(self.controller.drive(features, labels), self._looped())
-        emit = Tied(self._direct(features, labels), self.emit.weight)
-        labelled = widen(labels).amax(-1)[..., None, None].split(1, dim=1)
-        state, outputs = state or self._start(len(features)), []
+        state = state or self._start(len(features))
+        gates = Tied(self.controller.drive(features, labels), self._recurrent_weight())
+        emit = Tied(self.emit.bias.expand(*features.shape[:2], -1), self.emit.weight)
+        steps = zip(gates.steps, emit.steps, self._direct(features, labels), strict=True)
+        outputs, hiddens = [state.output], []
         with full_precision(features):
-            for drive, direct, given in zip(loop.bases, emit.bases, labelled, strict=True):
-                loop.inputs.append(state.output.detach())
-                state = self._step(state, (drive, loop.weight, direct, emit.weight), given)
-                emit.inputs.append(state.hidden.output.detach())
+            for step in steps:
+                state = self._step(state, *step)
                 outputs.append(state.output)
+                hiddens.append(state.hidden.output)
                 if tracing():
                     _trace(state.memory)
-            return self.readout(torch.cat(outputs, 1)), state
+            gates.applied_to(outputs[:-1])
+            emit.applied_to(hiddens)
+            # logits_t = W [h_t, r_t]
+            return self.readout(torch.cat(outputs[1:], 1)), state
 
     def answer(self, state: State, features: Tensor) -> Tensor:
-        drives, direct = self.controller.drive(features), self._direct(features, None)
-        hidden, keys, read, _, _ = self._control(
-            state, (drives, self._looped(), direct, self.emit.weight)
-        )
-        with full_precision(features):
-            logits: Tensor = self.readout(self._read(state.memory, hidden, keys, read)[1])
-        return logits
-
-    @fused
-    def _step(self, state: State, parts: Parts, given: Tensor) -> State:
-        hidden, keys, read, value, write = self._control(state, parts)
-        vectors = keys
+        """A query reads the memory that the support set left, and writes nothing."""
+        gates = Affine(self.controller.drive(features), self._recurrent_weight())
+        hidden = self.controller.update(gates(state.output), state.hidden)
+        keys, controls, _, _ = self._heads(self.emit(hidden.output))
         if self.bound:
-            vectors = ((state.keys if self.task.protocol == "online" else keys) + value) * given
-        memory = self.addressing.write(state.memory, vectors.squeeze(1), write.squeeze(1))
-        weights, output = self._read(memory, hidden, keys, read)
-        return State(self.addressing.after_read(memory, weights.squeeze(1)), hidden, output, keys)
+            keys = keys + self._by_head(self.direct_key(features))
+        with full_precision(features):
+            logits: Tensor = self.readout(self._read(state.memory, hidden, keys, controls)[1])
+        return logits
 
     def _start(self, batch: int) -> State:
         hidden = self.controller.start(batch)
@@ -189,40 +221,27 @@ class NtmMann(Recurrent[State]):
         output = torch.cat([hidden.output, keys.flatten(2)], -1)
         return State(self.addressing.empty(keys), hidden, output, keys)
 
-    def _looped(self) -> Tensor:
-        controller = self.controller
-        return torch.cat([controller.looped(), controller.incoming(self.feedback.weight)], 1)
+    def _recurrent_weight(self) -> Tensor:
+        """The controller's weight on [h_(t-1), r_(t-1)]."""
+        on_reads = self.controller.input_rows(self.feedback.weight)
+        return torch.cat([self.controller.recurrent_rows(), on_reads], 1)
 
-    def _direct(self, features: Tensor, labels: Tensor | None) -> Tensor:
-        """What the heads get that does not come from the controller, [B,T,:]."""
-        total = self.emit.bias.expand(*features.shape[:2], -1)
+    def _direct(self, features: Tensor, labels: Tensor) -> Sequence[Direct | None]:
+        """The direct paths at each step. The paper's wiring has none."""
         if not self.bound:
-            return total
-        paths = [(self.direct_key(features), 0)]
-        if labels is not None:
-            paths.append((self.direct_value(labels), sum(self.sizes[:2])))
-        for values, start in paths:
-            after = sum(self.sizes) - start - self.config.width
-            total = total + pad(self._by_head(values), (start, after)).flatten(2)
-        return total
+            return [None] * features.shape[1]
+        paths = (
+            self._by_head(self.direct_key(features)),
+            self._by_head(self.direct_value(labels)),
+            widen(labels).amax(-1)[..., None, None],
+        )
+        return [Direct(*step) for step in zip(*(path.split(1, 1) for path in paths), strict=True)]
+
+    def _heads(self, emitted: Tensor) -> Heads:
+        return Heads(*self._by_head(emitted).split(self.sizes, -1))
 
     def _by_head(self, values: Tensor) -> Tensor:
         return torch.unflatten(widen(values), -1, (self.config.heads, -1))
-
-    def _control(self, state: State, parts: Parts) -> tuple[Hidden, Tensor, Tensor, Tensor, Tensor]:
-        drive, looped, direct, emit = parts
-        hidden = update(self.controller.kind, product(drive, state.output, looped), state.hidden)
-        controls = self._by_head(product(direct, hidden.output, emit))
-        keys, read, value, write = controls.split(self.sizes, -1)
-        return hidden, keys, read, value, write
-
-    def _read(
-        self, memory: Memory, hidden: Hidden, keys: Tensor, controls: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The weights [B,Q,H,R], and the controller's output beside what they read."""
-        weights = self.addressing.locate(memory, keys, controls)
-        reads = weights.flatten(1, 2).bmm(memory.rows).view(*keys.shape[:2], -1)
-        return weights, torch.cat([hidden.output.expand(*keys.shape[:2], -1), reads], -1)
 
 
 def _trace(memory: Memory) -> None:

@@ -21,11 +21,10 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from kshotbench.methods.contract.base import Count, Method, Task, Training
-from kshotbench.methods.contract.per_image import per_image
+from kshotbench.methods.contract.base import Count, Training
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
-from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.ops import full_precision, one_hot, tanh, unit, widen
 
 
@@ -67,7 +66,7 @@ class Attention(nn.Module):
 
 
 @register("snail")
-class Snail(Method):
+class Snail(EncoderMethod):
     class Config(Training):
         steps: Count = 6000
         """Training steps."""
@@ -83,11 +82,10 @@ class Snail(Method):
     config: Config
     graph_safe = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
-        self.encoder = Encoder(task, config)
+    def build_layers(self) -> None:
+        task, config = self.task, self.config
         dilations = [2**power for power in range(math.ceil(math.log2(task.ways * task.shots + 1)))]
-        width = self.encoder.size + task.ways
+        width = self.feature_size + task.ways
         self.blocks = nn.ModuleList()
         for dilation in (None, *dilations, None, *dilations, None):
             if dilation:
@@ -101,7 +99,7 @@ class Snail(Method):
 
     @torch.no_grad()
     def _start_matching(self) -> None:
-        first, size, ways = self.blocks[0], self.encoder.size, self.task.ways
+        first, size, ways = self.blocks[0], self.feature_size, self.task.ways
         assert isinstance(first, Attention)
         projection = nn.init.orthogonal_(torch.empty(first.keys, size))
         projection *= (10 * math.sqrt(first.keys) / projection.square().sum()) ** 0.5
@@ -113,7 +111,7 @@ class Snail(Method):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         blocks = [*self.blocks.parameters(), *self.readout.parameters()]
-        return self.slower(blocks, self.config.block_lr)
+        return self.groups_with_scaled_lr(blocks, self.config.block_lr)
 
     def adapt(self, images: Tensor, labels: Tensor) -> list[Tensor]:
         """-> what each block needs of the support set"""
@@ -133,6 +131,5 @@ class Snail(Method):
         logits: Tensor = self.readout(steps)
         return logits
 
-    @per_image
     def _embed(self, images: Tensor) -> Tensor:
-        return unit(self.encoder(images)) * math.sqrt(self.encoder.size)
+        return unit(self.embed(images)) * math.sqrt(self.feature_size)

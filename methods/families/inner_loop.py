@@ -1,152 +1,75 @@
-"""The inner loop that the gradient-based methods share.
+"""What the gradient-based methods share: a classifier whose weights differ in each of B episodes.
 
-A `Learner` is an encoder and a head whose upper layers are copied for each of B episodes. Their
-losses are summed, so one backward pass gives each episode the gradient of its own loss.
+The classifier is the method's encoder and a head. The episodes' losses are summed, so one backward
+pass gives each episode the gradient of its own loss. The update rule is left to the method.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from kshotbench.methods.contract.per_image import per_image
-from kshotbench.methods.layers.batched_conv import Maps, Moments, Patches, respond_alone
-from kshotbench.methods.layers.encoders import Block, Encoder
+from kshotbench.methods.families.encoding import EncoderMethod
+from kshotbench.methods.layers.adapted_layers import Statistics, adapted_layers
+from kshotbench.methods.layers.encoders import over_leading_axes
+from kshotbench.methods.layers.networks import InputShape
 from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, unit, widen
+from kshotbench.methods.layers.splitting import QUARTERS, split
 
 Weights = list[Tensor]
-"""Each block's kernel matrix, scale and shift, then the head's weight and bias. All are [B,...]."""
-Statistics = list[Moments]
-"""Of each adapted block's batch norm."""
-Update = Callable[[Weights, Weights, Tensor], Weights]
-"""weights, gradients, support losses [B] -> the next weights"""
+"""The encoder's adapted weights, then the head's weight and bias. Each is [B,...]."""
 
-Frozen = Annotated[int, Field(ge=0, le=4)]
-"""How many of the encoder's first blocks the inner loop leaves alone."""
+Frozen = Annotated[int, Field(ge=0, le=QUARTERS)]
 Head = Literal["linear", "normalised", "cosine"]
+"""W f + b, the same on f of a fixed length, or SCALE cos(W, f)."""
 Norm = Literal["support", "fixed", "query"]
+"""The statistics with which the adapted blocks normalise queries: the support set's, fixed ones
+(those of a pretraining, or else mean 0 and variance 1), or the queries' own."""
 
 SCALE = 10
 """What a cosine is multiplied by to make a logit."""
 
 
-class Adapted(NamedTuple):
-    weights: Weights
-    statistics: Statistics | None
+class Classifier:
+    """A view of a method's encoder as it is now, for one batch of episodes."""
 
+    def __init__(
+        self, method: EncoderMethod, frozen: int, head: Head, episodes: int, second_order: bool
+    ) -> None:
+        self.method, self.head, self.episodes = method, head, episodes
+        self.second_order = second_order and torch.is_grad_enabled()
+        self.parts = split(method.encoder, frozen)
+        self.layers = adapted_layers(method.encoder, self.parts, episodes, self.second_order)
 
-class Inputs(NamedTuple):
-    """What no update changes: the maps that the adapted blocks start from, and their patches."""
+    def for_each_episode(self, *head: Tensor) -> Weights:
+        """The encoder's adapted weights and then `head`, each with a first axis of episodes."""
+        weights = (*self.parts.weights, *head)
+        return [weight.expand(self.episodes, *weight.shape) for weight in weights]
 
-    maps: Maps
-    patches: Patches | None
-    """None where torch's own layers are to be used."""
+    def weight_names(self) -> list[str]:
+        names = {
+            weight: f"block {number} {name}"
+            for number, block in self.parts.blocks.items()
+            for name, weight in block.named_parameters()
+        }
+        encoder = [names.get(weight, "encoder") for weight in self.parts.weights]
+        return [*encoder, "head weight", "head bias"]
 
+    def shared_outputs(self, images: Tensor) -> Tensor:
+        """images [B,T,...] -> what the layers before the first adapted weight make of them"""
+        method = self.method
+        if not self.parts.weights:
+            return method.embed(images)
+        if not self.parts.shared:
+            return images
+        layers = _SharedLayers(tuple(self.parts.shared), method.task.image_shape)
+        return per_image(layers)(method, images)
 
-class Learner:
-    """`head`: W f + b, the same on f of a fixed length, or SCALE cos(W, f).
-
-    `norm` says which statistics the adapted blocks normalise queries with: the support set's, the
-    queries' own, or fixed ones (those of a pretraining, or else mean 0 and variance 1). The first
-    `frozen` blocks are shared by all episodes, so they run once for each image.
-    """
-
-    def __init__(self, encoder: Encoder, frozen: int, head: Head, norm: Norm) -> None:
-        self.encoder, self.frozen, self.head, self.norm = encoder, frozen, head, norm
-        self.blocks = [block for block in encoder.blocks if isinstance(block, Block)][frozen:]
-
-    def start(self, weight: Tensor, bias: Tensor) -> Weights:
-        """The encoder's weights for each episode, and the head: weight [B,N,F], bias [B,N]."""
-        own = [weight for block in self.blocks for weight in block.weights()]
-        return [*(p.expand(len(weight), *p.shape) for p in own), weight, bias]
-
-    def names(self) -> list[str]:
-        """Of the weights, in their order."""
-        numbers = range(self.frozen + 1, len(self.encoder.blocks) + 1)
-        own = [f"block {n} {part}" for n in numbers for part in ("kernel", "scale", "shift")]
-        return [*own, "head weight", "head bias"]
-
-    def fit(
-        self,
-        maps: Tensor,
-        labels: Tensor,
-        weights: Weights,
-        update: Update,
-        updates: int,
-        second_order: bool = False,
-        batch: int = 0,
-    ) -> Adapted:
-        """Update `weights` on the support set, `batch` images at a time if that is not zero.
-
-        `maps` [B,S,H,W,C] is the output of `shared`. Unless `second_order`, the gradients count as
-        constants in the outer loss.
-        """
-        fixed, second_order = self._fixed(), second_order and torch.is_grad_enabled()
-        alone, batch = len(maps) == 1 and not second_order, batch or labels.shape[1]
-        shares = balancing_weights(labels, maps, weights[-1].shape[1])
-        batches = zip(*(part.split(batch, 1) for part in (maps, labels, shares)), strict=True)
-        parts = [(self._prepare(x, fixed, alone), y, share) for x, y, share in batches]
-        for index in range(updates):
-            inputs, targets, share = parts[index % len(parts)]
-            with torch.enable_grad():
-                leaves = [
-                    w if second_order and w.requires_grad else w.detach().requires_grad_()
-                    for w in weights
-                ]
-                logits = self._logits(leaves, self._features(leaves, inputs, fixed)[0])
-                losses = (cross_entropy(logits.mT, targets, reduction="none") * share).mean(1)
-                with full_precision(losses):
-                    gradients = torch.autograd.grad(
-                        losses.sum(), leaves, create_graph=second_order, materialize_grads=True
-                    )
-            weights = update(weights, list(gradients), losses.detach())
-        if self.norm != "support":
-            return Adapted(weights, fixed)
-        whole = self._prepare(maps, None) if alone or len(parts) > 1 else parts[0][0]
-        return Adapted(weights, self._features(weights, whole, None)[1])
-
-    def shared(self, images: Tensor) -> Tensor:
-        return self._frozen(images) if self.frozen else images.movedim(2, 4)
-
-    def predict(self, state: Adapted, images: Tensor) -> Tensor:
-        inputs = self._prepare(self.shared(images), state.statistics)
-        features, _ = self._features(state.weights, inputs, state.statistics)
-        return self._logits(state.weights, features)
-
-    def _features(
-        self, weights: Weights, inputs: Inputs, given: Statistics | None
-    ) -> tuple[Tensor, Statistics]:
-        """[B,S,F], and what they were normalised with: `given`, or else the images' own."""
-        (maps, patches), used = inputs, []
-        count = maps.rows.shape[1] // (maps.height * maps.width)
-        for index, block in enumerate(self.blocks):
-            kernel, scale, shift = weights[3 * index : 3 * index + 3]
-            known = given[index] if given else None
-            if patches:
-                patches = block.unfold(maps, False) if index else patches
-                outputs, moments = patches.respond(kernel, scale, shift, known)
-                used.append(moments)
-            else:
-                outputs = respond_alone(maps, block.stride, kernel, scale, shift, known)
-            maps = block.activate(outputs, maps)
-        return maps.rows.reshape(len(maps.rows), count, -1), used
-
-    @per_image
-    def _frozen(self, images: Tensor) -> Tensor:
-        return self.encoder.through(images.movedim(2, 4), slice(self.frozen))
-
-    def _prepare(self, grid: Tensor, given: Statistics | None, alone: bool = False) -> Inputs:
-        maps, unfolded = Maps.of(grid), self.blocks and not alone
-        return Inputs(maps, self.blocks[0].unfold(maps, not given) if unfolded else None)
-
-    def _fixed(self) -> Statistics | None:
-        running = (block.running() for block in self.blocks)
-        return list(filter(None, running)) if self.norm == "fixed" else None
-
-    def _logits(self, weights: Weights, features: Tensor) -> Tensor:
+    def logits(self, weights: Weights, features: Tensor) -> Tensor:
         weight, bias = weights[-2:]
         if self.head == "cosine":
             return SCALE * cosine(features, weight)
@@ -155,7 +78,95 @@ class Learner:
             return torch.baddbmm(bias[:, None], features, weight.mT)
 
 
-def sgd(rate: float) -> Update:
-    return lambda weights, gradients, _: [
-        w.sub(g, alpha=rate) for w, g in zip(weights, gradients, strict=True)
-    ]
+@dataclass(frozen=True)
+class _SharedLayers:
+    """Two that hold the same layers are equal, so scoring's cache knows them as one function."""
+
+    layers: tuple[nn.Module, ...]
+    input_shape: InputShape
+
+    def __call__(self, _: EncoderMethod, images: Tensor) -> Tensor:
+        return over_leading_axes(nn.Sequential(*self.layers), images, self.input_shape)
+
+
+class Adapted(NamedTuple):
+    """A classifier after its inner loop."""
+
+    classifier: Classifier
+    weights: Weights
+    statistics: Statistics
+
+    def predict(self, images: Tensor) -> Tensor:
+        classifier, weights, statistics = self
+        prepared = classifier.layers.prepare(classifier.shared_outputs(images), statistics)
+        features, _ = classifier.layers.features(weights[:-2], prepared, statistics)
+        return classifier.logits(weights, features)
+
+
+class SupportLoss:
+    """L(theta; support), the cross-entropy in which every class has the same weight.
+
+    Updates take `batch` images at a time, in turn, or all of them if `batch` is zero.
+    """
+
+    def __init__(
+        self, classifier: Classifier, images: Tensor, labels: Tensor, norm: Norm, batch: int = 0
+    ) -> None:
+        self.classifier, self.norm = classifier, norm
+        self.statistics: Statistics = "running" if norm == "fixed" else "batch"
+        self.inputs = classifier.shared_outputs(images)
+        size = batch or labels.shape[1]
+        self.batches = [
+            classifier.layers.prepare(inputs, self.statistics)
+            for inputs in self.inputs.split(size, 1)
+        ]
+        self.labels = labels.split(size, 1)
+        self.shares = balancing_weights(labels, images, classifier.method.task.ways).split(size, 1)
+
+    def gradients(self, weights: Weights, update: int) -> tuple[Tensor, Weights]:
+        """The losses [B] and their gradients, on the batch of this update.
+
+        Unless the classifier is second-order, the gradients count as constants in the outer loss.
+        """
+        classifier, turn = self.classifier, update % len(self.batches)
+        second_order = classifier.second_order
+        with torch.enable_grad():
+            weights = [
+                weight
+                if second_order and weight.requires_grad
+                else weight.detach().requires_grad_()
+                for weight in weights
+            ]
+            features, _ = classifier.layers.features(
+                weights[:-2], self.batches[turn], self.statistics
+            )
+            logits = classifier.logits(weights, features)
+            losses = cross_entropy(logits.mT, self.labels[turn], reduction="none")
+            losses = (losses * self.shares[turn]).mean(1)
+            with full_precision(losses):
+                gradients = torch.autograd.grad(
+                    losses.sum(), weights, create_graph=second_order, materialize_grads=True
+                )
+        return losses.detach(), list(gradients)
+
+    def features(self, encoder_weights: Weights) -> Tensor:
+        """Of the whole support set, [B,S,F]."""
+        return self.classifier.layers.features(encoder_weights, self._whole(), self.statistics)[0]
+
+    def adapted(self, weights: Weights) -> Adapted:
+        """The classifier that answers the queries."""
+        statistics = self.statistics
+        if self.norm == "support":
+            _, statistics = self.classifier.layers.features(weights[:-2], self._whole(), "measure")
+        return Adapted(self.classifier, weights, statistics)
+
+    def _whole(self) -> object:
+        if len(self.batches) == 1:
+            return self.batches[0]
+        return self.classifier.layers.prepare(self.inputs, self.statistics)
+
+
+def descend(weights: Weights, gradients: Weights, rate: float) -> Weights:
+    """One step of plain gradient descent."""
+    pairs = zip(weights, gradients, strict=True)
+    return [weight.sub(gradient, alpha=rate) for weight, gradient in pairs]

@@ -5,12 +5,20 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from kshotbench.methods.contract.base import Count, Method, Task, Training
-from kshotbench.methods.families.inner_loop import Adapted, Frozen, Learner, Norm, Update, Weights
-from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.contract.base import Count, Task, Training
+from kshotbench.methods.families.encoding import EncoderMethod
+from kshotbench.methods.families.inner_loop import (
+    Adapted,
+    Classifier,
+    Frozen,
+    Norm,
+    SupportLoss,
+    Weights,
+)
+from kshotbench.methods.layers.ops import widen
 
 
-class LearnedStart(Method):
+class LearnedStart(EncoderMethod):
     class Config(Training):
         batch: PositiveInt = 4
         """Episodes in one training step."""
@@ -25,7 +33,7 @@ class LearnedStart(Method):
         second_order: bool = True
         """Whether training differentiates through the inner loop's gradients."""
         frozen: Frozen = 0
-        """How many of the encoder's first blocks the inner loop leaves alone."""
+        """How many quarters of the encoder's blocks, from the first, the inner loop skips."""
         norm: Norm = "support"
         """Whose statistics batch norm uses in the adapted blocks; `query` is transductive."""
         head: Literal["linear", "normalised"] = "normalised"
@@ -45,26 +53,32 @@ class LearnedStart(Method):
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.transductive = config.norm == "query"
-        self.encoder = Encoder(task, config)
-        self.learner = Learner(self.encoder, config.frozen, config.head, config.norm)
-        self.head = nn.Linear(self.encoder.size, task.ways)
+        self.transductive = config.norm == "query" and "norm" not in config.ignored(task)
         if config.head_start == "zero":
-            for parameter in self.head.parameters():
-                nn.init.zeros_(parameter).requires_grad_(False)
+            self.register_load_state_dict_pre_hook(_drop_stored_head)  # type: ignore[no-untyped-call]
 
-    def rule(self) -> Update:
-        """The update rule for one batch of episodes."""
-        raise NotImplementedError
+    def build_layers(self) -> None:
+        """A head that starts at zero is not stored, so the weights serve any number of ways."""
+        if self.config.head_start == "learned":
+            self.head = nn.Linear(self.feature_size, self.task.ways)
 
-    def start(self, episodes: int) -> Weights:
-        weight, bias = (p.expand(episodes, *p.shape) for p in self.head.parameters())
-        return self.learner.start(weight, bias)
-
-    def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
-        config, maps = self.config, self.learner.shared(images)
-        inner = (self.rule(), config.updates, config.second_order, config.inner_batch)
-        return self.learner.fit(maps, labels, self.start(len(images)), *inner)
+    def start(self, images: Tensor, labels: Tensor) -> tuple[Weights, SupportLoss]:
+        """theta_0 for each episode, and the loss that it is to descend."""
+        config, ways = self.config, self.task.ways
+        classifier = Classifier(self, config.frozen, config.head, len(images), config.second_order)
+        if config.head_start == "learned":
+            theta = classifier.for_each_episode(self.head.weight, self.head.bias)
+        else:
+            zeros = widen(images.new_zeros(ways, self.feature_size))
+            theta = classifier.for_each_episode(zeros, zeros[:, 0])
+        return theta, SupportLoss(classifier, images, labels, config.norm, config.inner_batch)
 
     def predict(self, state: Adapted, images: Tensor) -> Tensor:
-        return self.learner.predict(state, images)
+        return state.predict(images)
+
+
+def _drop_stored_head(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: object) -> None:
+    """Release 0.4.0 stored the head of zeros among the weights."""
+    for name in (f"{prefix}head.weight", f"{prefix}head.bias"):
+        if name in weights and not weights[name].any():
+            del weights[name]

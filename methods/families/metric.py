@@ -3,12 +3,12 @@
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from kshotbench.methods.contract.base import Count, Method, Task, Training
-from kshotbench.methods.layers.encoders import Encoder, encode
+from kshotbench.methods.contract.base import Count, Training
+from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.ops import widen
 
 
-class Metric(Method):
+class Metric(EncoderMethod):
     class Config(Training):
         train_ways: Count = 60
         """Classes in a training episode, if the data allows, where zero means the task's."""
@@ -19,12 +19,9 @@ class Metric(Method):
         lr: PositiveFloat = 5e-3
         """The optimiser's peak learning rate."""
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
-        self.encoder = Encoder(task, config)
-
     def embed(self, images: Tensor) -> Tensor:
-        return widen(encode(self.encoder, images))
+        return widen(super().embed(images))
 
     def ways(self, labels: Tensor) -> int:
+        """The classes in an episode, of which training may have more than the task."""
         return labels.shape[1] // self.task.shots if self.training else self.task.ways

@@ -5,16 +5,16 @@ from typing import Annotated, Any, Literal
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from kshotbench.methods.contract.base import Method, Task, Training
+from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.search import Between
-from kshotbench.methods.layers.encoders import Encoder, encode
+from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.ops import class_means, cosine, unit
 
 RAVI = {"encoder": "conv4", "last_relu": True, "pretraining": "linear", "lr": 3e-3, "batch": 128}
 """What both baselines of Ravi and Larochelle 2017 pretrain."""
 
 
-class Backbone(Method):
+class Backbone(EncoderMethod):
     """Its checkpoint is chosen by the cosine to each class's mean on validation episodes."""
 
     class Config(Training):
@@ -37,24 +37,29 @@ class Backbone(Method):
     config: Config
     graph_safe = True
 
-    def __init__(self, task: Task, config: Config) -> None:
-        super().__init__(task, config)
-        self.encoder = Encoder(task, config)
-        linear = config.pretraining == "linear"
-        self.classifier = nn.Linear(self.encoder.size, task.train_classes, bias=linear)
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass that changes the network or its training cannot use its base's weights."""
+        super().__init_subclass__(**options)
+        changes = {"__init__", "build_layers", "encode", "classify", "parameter_groups"}
+        if changes & vars(cls).keys() and "trained_as" not in vars(cls):
+            cls.trained_as = None
+
+    def build_layers(self) -> None:
+        linear = self.config.pretraining == "linear"
+        self.classifier = nn.Linear(self.feature_size, self.task.train_classes, bias=linear)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.encoder.parameters())
 
     def classify(self, images: Tensor) -> Tensor:
-        features = self.encoder(images)
+        features = self.encode(images)
         if self.config.pretraining == "linear":
             logits: Tensor = self.classifier(features)
             return logits
         return self.config.scale * unit(features) @ unit(self.classifier.weight).T
 
     def adapt(self, images: Tensor, labels: Tensor) -> Any:
-        return class_means(unit(encode(self.encoder, images)), labels, self.task.ways)
+        return class_means(unit(self.embed(images)), labels, self.task.ways)
 
     def predict(self, state: Any, images: Tensor) -> Tensor:
-        return cosine(encode(self.encoder, images), state)
+        return cosine(self.embed(images), state)

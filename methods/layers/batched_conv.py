@@ -1,7 +1,7 @@
 """A 3x3 convolution with batch norm, as products with the patches of its input.
 
-In this form each of B episodes can have a kernel of its own, second derivatives are as cheap as
-first ones, and small strided maps train faster than with the processor's convolutions.
+In this form each of B episodes can have a kernel of its own, and second derivatives are as cheap
+as first ones.
 
 A kernel is a matrix [B,O,9C], and statistics are a mean and a variance [B,O].
 """
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import batch_norm, conv2d, embedding_bag, pad
+from torch.nn.functional import embedding_bag, pad
 
+from kshotbench.methods.layers.batch_norm import Moments
 from kshotbench.methods.layers.ops import full_precision, narrow, widen
 
-Moments = tuple[Tensor, Tensor]
 EPS = 1e-5
 
 
@@ -24,13 +24,13 @@ class Maps(NamedTuple):
     """S maps for each of B episodes, a row for each position."""
 
     rows: Tensor
-    """[B,SHW,C], or [SHW,C] where all share their weights."""
+    """[B,SHW,C]"""
     height: int
     width: int
 
     @classmethod
     def of(cls, grid: Tensor) -> "Maps":
-        """grid [B,S,H,W,C] or [S,H,W,C]"""
+        """grid [B,S,H,W,C]"""
         return cls(grid.flatten(-4, -2), grid.shape[-3], grid.shape[-2])
 
     def grid(self) -> Tensor:
@@ -77,14 +77,14 @@ class _Route(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, routes: tuple[Bags, Bags], size: int, width: int) -> Tensor:
-        ctx.back = routes[::-1], size, rows.shape[-1]
+        ctx.reverse = routes[::-1], size, rows.shape[-1]
         which, starts = routes[0]
         sums = embedding_bag(which, rows.detach().reshape(-1, size), starts, mode="sum")
         return sums.view(*rows.shape[:-2], -1, width)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return _route(gradient, *ctx.back), None, None, None
+        return _route(gradient, *ctx.reverse), None, None, None
 
 
 _route: Callable[..., Tensor] = _Route.apply
@@ -113,8 +113,8 @@ class _Product(torch.autograd.Function):
         left, right = ctx.saved_tensors
         multiply = _product if torch.is_grad_enabled() else torch.bmm
 
-        def like(given: Tensor, first: Tensor, second: Tensor) -> Tensor:
-            flipped = given.stride(2) != 1
+        def like(factor: Tensor, first: Tensor, second: Tensor) -> Tensor:
+            flipped = factor.stride(2) != 1
             found: Tensor = multiply(second.mT, first.mT).mT if flipped else multiply(first, second)
             return found
 
@@ -131,13 +131,13 @@ class MapPatches(NamedTuple):
     values: Tensor
 
     def respond(
-        self, kernel: Tensor, scale: Tensor, shift: Tensor, given: Moments | None
+        self, kernel: Tensor, scale: Tensor, shift: Tensor, known: Moments | None
     ) -> tuple[Tensor, Moments]:
-        """The normalised outputs [B,Shw,O], and the statistics: those given, or else their own."""
+        """The outputs [B,Shw,O], normalised by the known statistics or else by the batch's."""
         outputs = widen(_product(self.values, kernel.to(self.values.dtype).mT))
-        mean = given[0] if given else outputs.mean(1)
+        mean = known[0] if known else outputs.mean(1)
         outputs = outputs - mean[:, None]
-        variance = given[1] if given else (outputs * outputs).mean(1)
+        variance = known[1] if known else (outputs * outputs).mean(1)
         gain = scale * (variance + EPS).rsqrt()
         return outputs * gain[:, None] + shift[:, None], (mean, variance)
 
@@ -168,27 +168,17 @@ class ImagePatches(NamedTuple):
             return cls(values, centre, exact.bmm(exact.mT) / places)
 
     def respond(
-        self, kernel: Tensor, scale: Tensor, shift: Tensor, given: Moments | None
+        self, kernel: Tensor, scale: Tensor, shift: Tensor, known: Moments | None
     ) -> tuple[Tensor, Moments]:
         with full_precision(kernel):
             mean = kernel.bmm(self.centre)[..., 0]
-            if given is None:
+            if known is None:
                 assert self.covariance is not None
                 variance = (kernel.bmm(self.covariance) * kernel).sum(-1).clamp(min=0)
-        gain = scale * ((given[1] if given else variance) + EPS).rsqrt()
-        shift = shift + (mean - given[0]) * gain if given else shift
+        gain = scale * ((known[1] if known else variance) + EPS).rsqrt()
+        shift = shift + (mean - known[0]) * gain if known else shift
         folded = torch.cat([kernel.mT * gain[:, None], shift[:, None]], 1)
-        return self.values.mT.bmm(folded), given or (mean, variance)
+        return self.values.mT.bmm(folded), known or (mean, variance)
 
 
 Patches = MapPatches | ImagePatches
-
-
-def respond_alone(
-    maps: Maps, stride: int, kernel: Tensor, scale: Tensor, shift: Tensor, given: Moments | None
-) -> Tensor:
-    """`respond` by torch's layers: faster for one episode, if one derivative is enough."""
-    kernel = kernel.view(-1, 3, 3, maps.rows.shape[-1]).movedim(3, 1)
-    outputs = conv2d(maps.planes(), kernel, None, stride, 1).movedim(1, 3).flatten(0, 2)
-    mean, variance = (given[0][0], given[1][0]) if given else (None, None)
-    return batch_norm(outputs, mean, variance, scale[0], shift[0], not given, eps=EPS)[None]

@@ -1,130 +1,214 @@
-"""The image encoders that all methods share.
+"""Encoders by name, and `Encoder`, through which every method uses them."""
 
-pixels  the flattened image
-small   four stride-2 3x3 convolutions of 32 filters, each with batch norm and ReLU
-conv4   four 3x3 convolutions of 64 filters, each with batch norm, ReLU and 2x2 max-pooling
-
-The last block has its ReLU only with `last_relu`: signed features compare better by cosine.
-"""
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import batch_norm, linear, max_pool2d
 
+from kshotbench.errors import InputError, unknown
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.per_image import per_image
-from kshotbench.methods.layers.batched_conv import (
-    ImagePatches,
-    MapPatches,
-    Maps,
-    Moments,
-    Patches,
-    as_matrix,
-    patches,
-)
-from kshotbench.methods.layers.ops import narrow, widen
+from kshotbench.methods.contract.registry import DuplicateName
+from kshotbench.methods.layers import networks
+from kshotbench.methods.layers.networks import InputShape
+from kshotbench.methods.layers.ops import full_precision
 
-FILTERS = {"small": 32, "conv4": 64}
-MOMENTUM = 0.1
-FEW = 10_000
-"""Fewer pixels than this are encoded soonest by the fewest operations."""
+Builder = Callable[..., nn.Module]
+"""(input_shape) -> a module that maps [B,...] to [B,F]"""
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
+
+HUB = "hub:"
+SETTINGS = ("filters", "last_relu")
+"""The settings that a builder is given, if it has a parameter of that name."""
 
 
-class Block(nn.Module):
-    def __init__(self, inputs: int, filters: int, pooled: bool, relu: bool, first: bool) -> None:
-        super().__init__()
-        self.pooled, self.relu, self.first = pooled, relu, first
-        self.stride = 1 if pooled else 2
-        self.conv = nn.Conv2d(inputs, filters, 3, self.stride, 1, bias=False)
-        self.norm = nn.BatchNorm2d(filters)
+@dataclass(frozen=True)
+class RegisteredEncoder:
+    builder: Builder
+    vectors: bool
+    """Whether it takes vectors as well as images."""
 
-    def weights(self) -> list[Tensor]:
-        return [as_matrix(self.conv.weight), self.norm.weight, self.norm.bias]
+    @property
+    def settings(self) -> dict[str, object]:
+        """Those of SETTINGS that it takes, each with its default."""
+        parameters = inspect.signature(self.builder).parameters
+        return {name: parameters[name].default for name in SETTINGS if name in parameters}
 
-    def running(self) -> Moments | None:
-        mean, variance = self.norm.running_mean, self.norm.running_var
-        return None if mean is None or variance is None else (mean[None], variance[None])
 
-    def unfold(self, maps: Maps, moments: bool) -> Patches:
-        """`moments` says whether batch norm will ask for the statistics of these maps."""
-        if self.first:
-            return ImagePatches.of(maps, self.stride, moments)
-        return MapPatches(patches(maps, self.stride))
+ENCODERS: dict[str, RegisteredEncoder] = {
+    "pixels": RegisteredEncoder(networks.pixels, vectors=True),
+    "small": RegisteredEncoder(networks.small, vectors=False),
+    "conv4": RegisteredEncoder(networks.conv4, vectors=False),
+    "resnet": RegisteredEncoder(networks.resnet, vectors=False),
+    "resnet12": RegisteredEncoder(networks.resnet12, vectors=False),
+    "mlp": RegisteredEncoder(networks.mlp, vectors=True),
+}
 
-    def activate(self, outputs: Tensor, inputs: Maps) -> Maps:
-        """Pooling and ReLU commute, and in this order ReLU has a quarter of the work."""
-        maps = Maps(narrow(outputs), *(-(-side // self.stride) for side in inputs[1:]))
-        if not self.pooled:
-            return maps._replace(rows=maps.rows.relu_()) if self.relu else maps
-        planes = max_pool2d(maps.planes(), 2)
-        rows = (planes.relu() if self.relu else planes).movedim(1, 3)
-        return Maps(rows.reshape(*outputs.shape[:-2], -1, outputs.shape[-1]), *planes.shape[2:])
 
-    def forward(self, maps: Maps) -> Maps:
-        """With the block's own weights, in the form that is fastest on this device."""
-        norm, rows = self.norm, maps.rows
-        few = len(rows) < FEW and not torch.is_grad_enabled()
-        transformed = torch._C._are_functorch_transforms_active()
-        plain = few or transformed or not rows.is_cpu
-        if self.first and not plain:
-            maps = self.activate(self._first(maps._replace(rows=rows[None])), maps)
-            return maps._replace(rows=maps.rows.squeeze(0))
-        if plain or self.pooled or rows.dtype != torch.bfloat16 or not torch.is_grad_enabled():
-            outputs = self.conv(maps.planes()).movedim(1, 3).flatten(0, 2)
-        else:
-            outputs = linear(patches(maps, self.stride), as_matrix(self.conv.weight))
-        outputs = widen(outputs) if transformed else outputs  # vmap takes no mixed types here.
-        kept = (norm.running_mean, norm.running_var)
-        own = norm.training or kept[0] is None
-        outputs = batch_norm(outputs, *kept, norm.weight, norm.bias, own, MOMENTUM)
-        return self.activate(outputs, maps)
+def register_encoder(name: str, *, vectors: bool = True) -> Callable[[AnyBuilder], AnyBuilder]:
+    """Register a function `(input_shape) -> nn.Module`, whose module maps [B,...] to [B,F].
 
-    def _first(self, images: Maps) -> Tensor:
-        running = self.running()
-        given = None if self.norm.training else running
-        kernel, scale, shift = (weight[None] for weight in self.weights())
-        outputs, moments = self.unfold(images, not given).respond(kernel, scale, shift, given)
-        if running and not given:
-            mean, variance = (moment.detach() for moment in moments)
-            running[0].lerp_(mean, MOMENTUM)
-            running[1].lerp_(variance / (1 - 1 / outputs.shape[1]), MOMENTUM)
-        return outputs
+    With `vectors=False`, a dataset of vectors is refused before the function is called.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[^\s,]+", name) or name.startswith(HUB):
+        raise TypeError(
+            f"an encoder needs a name without spaces or commas that does not start with {HUB!r}: "
+            '@register_encoder("my-encoder")'
+        )
+
+    def add(builder: AnyBuilder) -> AnyBuilder:
+        # A plugin or a notebook cell that is run again defines the same function anew.
+        if name in ENCODERS and _place(ENCODERS[name].builder) != _place(builder):
+            raise DuplicateName(
+                f"The encoder name {name!r} is taken by both {_place(ENCODERS[name].builder)} and "
+                f"{_place(builder)}. Rename one of them."
+            )
+        ENCODERS[name] = RegisteredEncoder(builder, vectors)
+        return builder
+
+    return add
+
+
+def _place(builder: Builder) -> str:
+    return f"{builder.__module__}.{getattr(builder, '__qualname__', type(builder).__name__)}"
+
+
+def lookup_encoder(name: str) -> RegisteredEncoder:
+    def from_hub(input_shape: InputShape) -> nn.Module:
+        hub = import_module("kshotbench.methods.layers.hub")
+        network: nn.Module = hub.HubEncoder(name.removeprefix(HUB), input_shape)
+        return network
+
+    if name.startswith(HUB) and name != HUB:
+        return RegisteredEncoder(from_hub, vectors=False)
+    if name not in ENCODERS:
+        raise unknown("encoder", name, [*ENCODERS, f"{HUB}NAME"])
+    return ENCODERS[name]
+
+
+def builder_of(name: str) -> Builder:
+    return lookup_encoder(name).builder
 
 
 class Encoder(nn.Module):
-    """images [...,C,H,W] -> features [...,size]
+    """The network that `config.encoder` names: inputs [...,*task.image_shape] -> [...,size]
 
-    In evaluation, batch norm uses its running statistics, so each image is encoded alone.
+    The network itself is `blocks`. It sees the leading axes flattened into one.
     """
 
     def __init__(self, task: Task, config: Training) -> None:
         super().__init__()
-        channels, height, width = task.image_shape
-        blocks = []
-        if config.encoder != "pixels":
-            filters, pooled = config.filters or FILTERS[config.encoder], config.encoder == "conv4"
-            for index in range(4):
-                relu = index < 3 or config.last_relu
-                blocks.append(Block(channels, filters, pooled, relu, index == 0))
-                channels = filters
-                height, width = ((side + (not pooled)) // 2 for side in (height, width))
-        self.blocks = nn.Sequential(*blocks)
-        self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.size = channels * height * width
+        registered, self.input_shape = lookup_encoder(config.encoder), task.image_shape
+        if len(task.image_shape) == 1 and not registered.vectors:
+            raise InputError(
+                f"The encoder {config.encoder} takes images, and these inputs are vectors. "
+                "Use --set encoder=mlp."
+            )
+        defaults = registered.settings
+        settings = {name: getattr(config, name) for name in defaults}
+        if settings.get("filters") in (0, defaults.get("filters")):
+            settings.pop("filters", None)
+        self.blocks = registered.builder(task.image_shape, **settings)
+        if not isinstance(self.blocks, nn.Module):
+            raise InputError(
+                f"The function of the encoder {config.encoder} returned "
+                f"{type(self.blocks).__name__}. Make it return an nn.Module."
+            )
+        self.built_by, self.frozen = registered.builder, False
+        self._name = config.encoder + (f"-{config.filters}" if "filters" in settings else "")
+        self._size = output_size(self.blocks, self.input_shape)
+        self._layout_when_built = self._layout_when_sized = self._layout()
 
-    def through(self, grid: Tensor, blocks: slice) -> Tensor:
-        """[...,H,W,C] -> the output of some of the blocks, with its channels last too"""
-        maps = Maps.of(grid.flatten(0, -4))
-        for block in list(self.blocks)[blocks]:
-            maps = block(maps)
-        return maps.rows.reshape(*grid.shape[:-3], maps.height, maps.width, -1)
+    @property
+    def size(self) -> int:
+        """How many features it gives. It is measured again after a change to the layers."""
+        if self._layout() != self._layout_when_sized:
+            self.size = output_size(self, self.input_shape)
+        return self._size
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.through(images.movedim(-3, -1), slice(None)).flatten(-3)
+    @size.setter
+    def size(self, size: int) -> None:
+        self._size, self._layout_when_sized = size, self._layout()
+
+    @property
+    def modified(self) -> bool:
+        """Whether it is any other network than the one that its name builds."""
+        return type(self) is not Encoder or self._layout() != self._layout_when_built
+
+    @property
+    def name(self) -> str:
+        """What tables show: the registered name, with the width if that is not the usual one."""
+        return f"{self._name} (modified)" if self.modified else self._name
+
+    def freeze(self) -> Self:
+        """Keep the weights and batch norm's statistics as they are from now on."""
+        self.frozen = True
+        return self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.frozen and inputs.dim() == 2 + len(self.input_shape):
+            return self._frozen_features(inputs)
+        if torch._C._are_functorch_transforms_active():
+            with full_precision(inputs):  # Under vmap, batch norm takes no mixed precision.
+                return over_leading_axes(self.blocks, inputs, self.input_shape)
+        return over_leading_axes(self.blocks, inputs, self.input_shape)
+
+    @per_image
+    def _frozen_features(self, inputs: Tensor) -> Tensor:
+        """They never change, so the harness can serve them from a cache in training too."""
+        return over_leading_axes(self.blocks, inputs, self.input_shape)
+
+    def _layout(self) -> list[tuple[object, ...]]:
+        return [
+            (name, layer, type(layer), layer.extra_repr(), vars(layer).get("forward"))
+            for name, layer in self.named_modules(remove_duplicate=False)
+        ]
 
 
-@per_image
-def encode(encoder: nn.Module, images: Tensor) -> Tensor:
-    """The features of the images [B,T,C,H,W] of episodes. Scoring encodes each image once."""
-    features: Tensor = encoder(images)
-    return features
+def over_leading_axes(
+    network: Callable[[Tensor], Tensor], inputs: Tensor, input_shape: InputShape
+) -> Tensor:
+    """Apply a network that takes one batch axis to inputs that have any number of them."""
+    leading = inputs.dim() - len(input_shape)
+    outputs = network(inputs.reshape(-1, *inputs.shape[leading:]))
+    return outputs.reshape(*inputs.shape[:leading], *outputs.shape[1:])
+
+
+@torch.no_grad()
+def output_size(network: nn.Module, input_shape: InputShape) -> int:
+    """How many features a network gives, found by running it on two blank inputs."""
+    modes = {layer: layer.training for layer in network.modules()}
+    weights = (weight for weight in network.parameters() if weight.is_floating_point())
+    like = next(weights, torch.empty(0))
+    blanks = torch.zeros(2, *input_shape, dtype=like.dtype, device=like.device)
+    features = network.eval()(blanks)
+    for layer, training in modes.items():
+        layer.training = training
+    if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
+        found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise InputError(
+            f"An encoder must map [B,...] to a tensor [B,F], and this one maps "
+            f"{list(blanks.shape)} to {found}. End it with pooling or nn.Flatten()."
+        )
+    return features.shape[1]
+
+
+def name_of(encoder: nn.Module) -> str:
+    """What tables show for any module that a method holds as its encoder."""
+    return encoder.name if isinstance(encoder, Encoder) else f"custom {type(encoder).__name__}"
+
+
+def is_frozen(encoder: nn.Module) -> bool:
+    return isinstance(encoder, Encoder) and encoder.frozen
+
+
+def has_weights(module: nn.Module) -> bool:
+    return next(module.parameters(), None) is not None

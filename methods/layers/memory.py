@@ -27,8 +27,8 @@ class Memory(NamedTuple):
 
 def by_content(rows: Tensor, keys: Tensor, strength: Tensor) -> Tensor:
     """softmax_i(strength cos(key, rows[i])): keys [B,Q,H,W] -> weights [B,Q,H,R]"""
-    likeness = cosine(keys.flatten(1, 2), rows).view(*keys.shape[:3], -1)
-    return (strength * likeness).softmax(-1)
+    similarity = cosine(keys.flatten(1, 2), rows).view(*keys.shape[:3], -1)
+    return (strength * similarity).softmax(-1)
 
 
 class Addressing(nn.Module):
@@ -124,7 +124,7 @@ class Ntm(Addressing):
         controls, keys, erase = controls[:, None].split([6, self.width, self.width], -1)
         written = _focus(memory.rows, memory.written[:, None], keys, controls)[:, 0]
         factors = torch.cat([-written, erase[:, 0].sigmoid()], -1).split(4, 1)
-        kept = (_multiply_out(some, self.rows) for some in factors)
+        kept = (_multiply_out(group, self.rows) for group in factors)
         rows = reduce(torch.mul, kept, memory.rows).baddbmm_(written.mT, vectors)
         return Memory(rows, memory.read, written, memory.usage)
 
@@ -143,8 +143,8 @@ def _multiply_out(factors: Tensor, rows: int) -> Tensor:
 def _focus(rows: Tensor, previous: Tensor, keys: Tensor, controls: Tensor) -> Tensor:
     strength, gate, shifts, power = controls.split([1, 1, 3, 1], -1)
     gated = torch.lerp(previous, by_content(rows, keys, key_strength(strength)), gate.sigmoid())
-    back, stay, on = shifts.softmax(-1).split(1, -1)
-    shifted = back * gated.roll(-1, -1) + stay * gated + on * gated.roll(1, -1)
+    left, stay, right = shifts.softmax(-1).split(1, -1)
+    shifted = left * gated.roll(-1, -1) + stay * gated + right * gated.roll(1, -1)
     return torch.softmax((1 + softplus(power)) * (shifted + 1e-16).log(), -1)
 
 

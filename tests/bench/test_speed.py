@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 import torch
@@ -27,46 +28,69 @@ def as_lstm(cell, *more):
     return [torch.cat(inputs, 1), cell.loop.weight, cell.input.bias, cell.loop.bias]
 
 
-def give_weights(ours, theirs):
+def paired_weights(ours, theirs):
+    """Each weight of a baseline, with its value in terms of our weights."""
     theirs = getattr(theirs, "model", theirs)
-    if hasattr(theirs, "learner") and not hasattr(theirs, "encoder"):
-        return copy(ours.parameters(), theirs.parameters())
+    if hasattr(theirs, "learner"):
+        return list(zip(theirs.parameters(), ours.parameters(), strict=True))
     same = dict(ours.named_parameters())
-    for name, weight in theirs.named_parameters():
-        weight.data.copy_(same.get(name, weight))
-    copy(ours.encoder.parameters(), theirs.encoder.parameters())
+    pairs = {weight: same[name] for name, weight in theirs.named_parameters() if name in same}
     if hasattr(ours, "cells"):
-        copy([w for cell in ours.cells for w in as_lstm(cell)], theirs.layers.parameters())
+        values = [weight for cell in ours.cells for weight in as_lstm(cell)]
+        pairs.update(zip(theirs.layers.parameters(), values, strict=True))
     if hasattr(ours, "controller"):
-        copy(as_lstm(ours.controller, ours.feedback), theirs.controller.parameters())
+        values = as_lstm(ours.controller, ours.feedback)
+        pairs.update(zip(theirs.controller.parameters(), values, strict=True))
+    if hasattr(ours, "optimizer"):
+        pairs.update(zip(theirs.optimizer.parameters(), as_optimizer(ours.optimizer), strict=True))
+    return list(pairs.items())
+
+
+def as_optimizer(ours):
+    on_inputs = torch.cat([ours.from_loss, ours.lstm[:, :2]], 1)
+    lstm = [on_inputs, ours.lstm[:, 2:], ours.lstm_bias[:, 0], 0 * ours.lstm_bias[:, 0]]
+    gates = [torch.cat([ours.from_output, ours.from_theta], 1), ours.bias[:, 0]]
+    return [ours.from_self[:, 0], *lstm, *gates]
 
 
 @pytest.mark.parametrize(
-    "method,changes",
+    "method,task,changes",
     [
-        ("lstm-mann", {"hidden": 40}),
-        ("lstm-mann:paper", {}),
-        ("ntm-mann", {"heads": 2}),
-        ("ntm-mann:paper", {}),
-        ("ntm-mann:paper", {"addressing": "ntm"}),
-        ("r2d2", {}),
-        pytest.param("protonet", {}, marks=needs_learn2learn),
-        pytest.param("maml", api.CLASSIC, marks=needs_learn2learn),
+        ("lstm-mann", "3w2s", {"hidden": 40}),
+        ("lstm-mann:paper", "3w2s", {}),
+        ("ntm-mann", "3w2s", {"heads": 2}),
+        ("ntm-mann", "3w6t", {"heads": 2}),
+        ("ntm-mann:paper", "3w2s", {}),
+        ("ntm-mann:paper", "3w2s", {"addressing": "ntm"}),
+        ("meta-lstm", "3w2s", {"norm": "support", "frozen": 0, "filters": 4}),
+        ("meta-lstm:paper", "3w2s", {"filters": 4, "updates": 3}),
+        ("r2d2", "3w2s", {"encoder": "pixels"}),
+        pytest.param("protonet", "3w2s", {}, marks=needs_learn2learn),
+        pytest.param("maml", "3w2s", api.CLASSIC, marks=needs_learn2learn),
     ],
 )
-def test_a_baseline_is_the_same_model(method, changes):
-    experiment = plan(noise_bank(), method, "3w2s", changes)[0].experiment
+def test_a_baseline_is_the_same_model_with_the_same_gradients(method, task, changes):
+    protocol = "online" if task.endswith("t") else "episodic"
+    experiment = plan(noise_bank(), method, task, changes, protocol=protocol)[0].experiment
     ours, theirs = experiment.build().double(), baseline(experiment).model.double()
-    give_weights(ours, theirs)
-    assert theirs.parameter_count() == ours.parameter_count()
-    images, labels, queries, _ = episode(ours.task, batch=1)
-    found = [m.predict(m.adapt(images, labels), queries).log_softmax(-1) for m in (ours, theirs)]
-    assert_close(*found, rtol=1e-3, atol=1e-3)
-    for own in found:
-        own[..., 0].sum().backward()
-    firsts = [next(model.parameters()).grad for model in (ours, theirs)]
-    if ours.config.encoder != "pixels":
-        assert distance(firsts[:1], firsts[1:]) < 1e-2
+    for weight in ours.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    weights, values = zip(*paired_weights(ours, theirs), strict=True)
+    copy(values, weights)
+    assert len(weights) == len(list(theirs.parameters()))
+    images, labels, queries, _ = episode(replace(ours.task, shots=2), batch=1)
+
+    def log_probabilities(model):
+        if protocol == "online":
+            return model.sequence(images, torch.eye(3).double()[labels]).log_softmax(-1)
+        return model.predict(model.adapt(images, labels), queries).log_softmax(-1)
+
+    found, expected = log_probabilities(ours), log_probabilities(theirs)
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    parameters = list(ours.parameters())
+    gradients = torch.autograd.grad(found[..., 0].sum(), parameters)
+    plain = torch.autograd.grad(expected[..., 0].sum(), weights)
+    assert distance(gradients, torch.autograd.grad(values, parameters, plain)) < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -77,19 +101,6 @@ def test_every_variant_has_a_baseline_that_runs(method):
     model = baseline(experiment).model.double()
     images, labels, queries, _ = episode(model.task)
     assert model.predict(model.adapt(images, labels), queries).shape == (2, 4, 3)
-
-
-def test_the_optimizers_baseline_is_the_same_model():
-    changes = {"filters": 4, "updates": 3}
-    experiment = plan(noise_bank(), "meta-lstm:paper", "3w2s", changes)[0].experiment
-    ours, theirs = experiment.build().double(), baseline(experiment).model.double()
-    own, other = ours.optimizer, theirs.model.optimizer
-    lstm = [torch.cat([own.from_loss, own.lstm[:, :2]], 1), own.lstm[:, 2:], own.lstm_bias[:, 0]]
-    copy([*lstm, torch.zeros(())], other.lstm.parameters())
-    gates = [torch.cat([own.from_output, own.from_theta], 1), own.bias[:, 0], own.from_self[:, 0]]
-    copy(gates, [*other.gates.parameters(), other.from_self])
-    images, labels, queries, _ = episode(ours.task)
-    assert_close(*(m.predict(m.adapt(images, labels), queries) for m in (ours, theirs)))
 
 
 def test_the_command_gives_each_phase_beside_its_baseline(glyphs):

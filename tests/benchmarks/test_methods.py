@@ -54,7 +54,7 @@ def test_width(timed, dataset, width, name, side):
 @pytest.mark.parametrize("batch", [1, 128])
 def test_sampling(timed, dataset, batch, side):
     cell = experiment({**api.PEERS["homework"], "batch": batch}, dataset)
-    ours, theirs = (own.trainer(cell.build()) for own in (cell, baseline(cell).experiment))
+    ours, theirs = (side.trainer(cell.build()) for side in (cell, baseline(cell).experiment))
 
     def sample():
         for index in range(16):

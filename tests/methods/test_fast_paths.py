@@ -6,16 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 from torch.nn.functional import conv2d, cross_entropy
 from torch.testing import assert_close
 
 from helpers import build, distance, episode
 from kshotbench import Encoder, Method, Task
-from kshotbench.bench.commands.speed.eager import EagerEncoder
-from kshotbench.methods import meta_lstm
-from kshotbench.methods.families.recurrent import RecurrentLayer
-from kshotbench.methods.layers import batched_conv
+from kshotbench.methods.layers import adapted_layers, batched_conv, coordinatewise
 from kshotbench.methods.layers.batched_conv import ImagePatches, MapPatches, Maps, as_matrix
 
 SIDES = st.integers(2, 7)
@@ -23,7 +19,7 @@ SIDES = st.integers(2, 7)
 
 @given(SIDES, SIDES, st.integers(1, 2), st.booleans(), st.booleans())
 def test_patches_give_each_episode_its_convolution_and_batch_norm(
-    height, width, stride, first, own
+    height, width, stride, first, measured
 ):
     torch.manual_seed(0)
     shapes = [(2, 3, height, width, 3), (2, 4, 3, 3, 3), (2, 4), (2, 4), (2, 4), (2, 4)]
@@ -31,15 +27,16 @@ def test_patches_give_each_episode_its_convolution_and_batch_norm(
     grid, kernel, scale, shift, mean, variance = inputs
     maps = Maps.of(grid)
     unfolded = (
-        ImagePatches.of(maps, stride, own)
+        ImagePatches.of(maps, stride, measured)
         if first
         else MapPatches(batched_conv.patches(maps, stride))
     )
-    found, _ = unfolded.respond(as_matrix(kernel), scale, shift, None if own else (mean, variance))
+    known = None if measured else (mean, variance)
+    found, _ = unfolded.respond(as_matrix(kernel), scale, shift, known)
 
     plain = [conv2d(x.movedim(3, 1), k, None, stride, 1) for x, k in zip(grid, kernel, strict=True)]
     plain = torch.stack(plain).movedim(2, 4).flatten(1, 3)
-    if own:
+    if measured:
         variance, mean = torch.var_mean(plain, 1, correction=0)
     expected = (plain - mean[:, None]) * (scale / (variance + 1e-5).sqrt())[:, None] + shift[
         :, None
@@ -60,56 +57,42 @@ def test_the_patches_of_other_devices_are_the_same(monkeypatch):
     assert torch.equal(batched_conv.patches(maps, 2), expected)
 
 
-@pytest.mark.parametrize("name", ["small", "conv4"])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_encoder_equals_torchs_layers_in_training_and_after(name, channels):
-    task, config = Task(3, 1, (channels, 20, 17)), Method.Config(encoder=name, filters=5)
-    ours, plain = Encoder(task, config).double(), EagerEncoder(task, config).double()
-    for mine, other in zip(ours.parameters(), plain.parameters(), strict=True):
-        other.data.copy_(mine.data.normal_())
-    images = torch.rand(2, 20, *task.image_shape).double()
+@pytest.mark.parametrize("encoder", ["small", "conv4"])
+@pytest.mark.parametrize(
+    "name,settings",
+    [
+        ("maml", {}),
+        ("maml:transductive", {"last_relu": True}),
+        ("maml:first-order", {"frozen": 2, "inner_batch": 4}),
+        ("meta-lstm", {}),
+    ],
+)
+def test_batched_kernels_equal_torchs_layers(name, settings, encoder, monkeypatch):
+    def outcome(layers):
+        model = build(name, Task(3, 2, (3, 20, 17)), encoder=encoder, filters=4, **settings)
+        images, labels, queries, answers = episode(model.task)
+        state = model.adapt(images, labels)
+        assert isinstance(state.classifier.layers, layers)
+        logits = model.predict(state, queries)
+        cross_entropy(logits.mT, answers).backward()
+        return logits, [weight.grad for weight in model.parameters()]
 
-    def outcome(encoder):
-        features = encoder(images)
-        gradients = torch.autograd.grad(features.sin().sum(), list(encoder.parameters()))
-        with torch.no_grad():
-            return features, gradients, encoder.eval()(images), encoder(images[0, :2])
-
-    assert_close(outcome(ours), outcome(plain))
+    fast = outcome(adapted_layers.BatchedConvBlocks)
+    monkeypatch.setattr(adapted_layers, "_is_built_in_convnet", lambda _: False)
+    assert_close(fast, outcome(adapted_layers.AnyLayers))
 
 
 def test_the_encoder_works_under_torch_func():
     encoder = Encoder(Task(3, 1, (1, 16, 16)), Method.Config(filters=4)).eval()
     weights, images = dict(encoder.named_parameters()), torch.rand(2, 3, 1, 16, 16)
 
-    def loss(weights, own):
-        return torch.func.functional_call(encoder, weights, own).float().square().sum()
+    def loss(weights, inputs):
+        return torch.func.functional_call(encoder, weights, inputs).float().square().sum()
 
     with torch.autocast("cpu"):
         each = torch.func.vmap(torch.func.grad(loss), (None, 0))(weights, images)
         expected = torch.autograd.grad(loss(weights, images[1]), list(weights.values()))
     assert distance([gradient[1] for gradient in each.values()], expected) < 0.05
-
-
-@pytest.mark.parametrize("kind,size", [("lstm", 6), ("lstm", 40), ("gru", 6)])
-def test_a_cell_and_its_late_gradient_equal_torchs(kind, size):
-    cell = RecurrentLayer(kind, 5, 0, size).double()
-    plain = (nn.LSTM if kind == "lstm" else nn.GRU)(5, size, batch_first=True).double()
-    weights = [cell.input.weight, cell.loop.weight, cell.input.bias, cell.loop.bias]
-    for mine, other in zip(weights, plain.parameters(), strict=True):
-        other.data.copy_(mine)
-    inputs = torch.randn(3, 7, 5).double()
-    early, state = cell.scan(inputs[:, :4])
-    found, expected = (
-        torch.cat([early, cell.scan(inputs[:, 4:], None, state)[0]], 1),
-        plain(inputs)[0],
-    )
-    assert_close(found, expected)
-    assert_close(cell(inputs[:, 4:6], state)[0][:, 0], expected[:, 4])
-    assert_close(
-        torch.autograd.grad(found.sin().sum(), weights),
-        torch.autograd.grad(expected.sin().sum(), list(plain.parameters())),
-    )
 
 
 @pytest.mark.parametrize("name", ["meta-lstm:paper", "finetune:paper", "maml:first-order"])
@@ -120,7 +103,7 @@ def test_an_episode_alone_or_in_its_turn_equals_it_in_a_batch(name, monkeypatch)
     images, labels, queries, _ = episode(model.task)
     together = model.predict(model.adapt(images, labels), queries)
     assert_close(model.predict(model.adapt(images[1:], labels[1:]), queries[1:])[0], together[1])
-    monkeypatch.setattr(meta_lstm, "UNITS_AT_ONCE", 1)
+    monkeypatch.setattr(coordinatewise, "UNITS_AT_ONCE", 1)
     assert_close(model.predict(model.adapt(images, labels), queries), together)
 
 

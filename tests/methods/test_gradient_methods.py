@@ -1,37 +1,14 @@
 import math
 
-import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from helpers import build, episode, needs_learn2learn
-from kshotbench.methods.layers.batched_conv import as_matrix
-from kshotbench.methods.meta_lstm import Optimizer
-from reference import optimizer as textbook
+from reference import descent as textbook
 
 CLASSIC = {"encoder": "conv4", "filters": 4, "last_relu": True, "frozen": 0, "head": "linear"}
-
-
-@torch.no_grad()
-def test_gate_equations():
-    torch.manual_seed(0)
-    optimizer = Optimizer(3, 4.5, -1).double()
-    for parameter in optimizer.parameters():
-        parameter.normal_()
-    values = {name: parameter.numpy() for name, parameter in optimizer.named_parameters()}
-    theta, state = torch.randn(2, 4).double(), None
-    plain = {i: (theta[i].item(), np.zeros(3), np.zeros(3), (0, 0)) for i in np.ndindex(2, 4)}
-    for _ in range(3):
-        gradient = torch.randn(2, 4).double() * torch.tensor([1, 1e-3, 1e-6, 0])
-        loss = torch.rand(2).double()
-        theta, state = optimizer(theta, gradient, loss, state)
-        for (b, p), (own, *rest) in plain.items():
-            plain[b, p] = textbook.update(values, own, gradient[b, p].item(), loss[b].item(), *rest)
-            assert_allclose(theta[b, p], plain[b, p][0])
-            assert_allclose(state.logits[b, :, p], plain[b, p][3])
 
 
 @pytest.mark.parametrize("inner_batch", [0, 4])
@@ -69,13 +46,12 @@ def test_finetune_takes_gradient_steps_on_every_weight():
     model = build("finetune:paper", filters=4, updates=3, inner_lr=0.5).eval()
     images, labels, queries, _ = episode(model.task)
     state = model.adapt(images, labels)
-    head = model._new_head(images, labels)[0].clone().requires_grad_()
+    head = model.random_head().requires_grad_()
     start = [*model.encoder.parameters(), head, torch.zeros(3).double().requires_grad_()]
     fixed = [(torch.zeros(()).double(), torch.ones(()).double())] * 4
     weights = textbook.descend(start, [(images[1], labels[1])] * 3, 0.5, fixed)
     assert not any(map(torch.equal, start, weights))
-    matrices = [as_matrix(own) if own.dim() == 4 else own for own in weights]
-    assert_close([own[1] for own in state.weights], matrices)
+    assert_close([weight[1] for weight in state.weights], weights)
     assert_close(model.predict(state, queries)[1], textbook.conv4(weights, queries[1], fixed)[0])
 
 
@@ -93,8 +69,8 @@ def test_the_default_finetune_lowers_the_support_loss():
 @pytest.mark.parametrize("encoder", ["small", "conv4"])
 def test_meta_gradients_equal_learn2learn(ours, theirs, encoder):
     shared = {"encoder": encoder, "filters": 4, "updates": 2, "inner_lr": 0.1}
-    own = {"head": "linear", "head_start": "learned", "norm": "query"}
-    models = [build(ours, **shared, **own), build(theirs, **shared)]
+    classic = {"head": "linear", "head_start": "learned", "norm": "query"}
+    models = [build(ours, **shared, **classic), build(theirs, **shared)]
     images, labels, queries, answers = episode(models[0].task)
     with torch.no_grad():
         for mine, other in zip(*(model.parameters() for model in models), strict=True):

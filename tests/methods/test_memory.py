@@ -1,82 +1,66 @@
-import numpy as np
+"""The memory against its plain form, from a random state that no training would reach."""
+
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from torch.testing import assert_close
 
 from helpers import build, episode
-from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
+from kshotbench.bench.commands.speed.eager import EagerNtm, NtmState
+from kshotbench.methods.layers.memory import Lrua, Memory
 from kshotbench.methods.layers.ops import inverse_length
-from reference import memory as textbook
 
 B, Q, R, W, H = 2, 3, 7, 5, 3
+KINDS = [("lrua", "bound"), ("lrua", "paper"), ("ntm", "bound")]
 
 
 def random(*shape):
     return torch.randn(*shape, dtype=torch.float64)
 
 
-@pytest.fixture
-def memory():
-    torch.manual_seed(0)
+def both_forms(addressing, wiring):
+    """An addressing scheme, the plain network with the same one, and a memory."""
+    model = build("ntm-mann", addressing=addressing, wiring=wiring, rows=R, width=W, heads=H)
+    plain = EagerNtm(model.task, model.config)
+    plain.addressing = model.addressing
+    for alpha in model.addressing.parameters():
+        alpha.data.fill_(0.7)
     weights = [random(B, H, R).softmax(-1) for _ in range(2)]
-    return Memory(random(B, R, W), *weights, random(B, R).abs())
+    return model.addressing, plain, Memory(random(B, R, W), *weights, random(B, R).abs())
 
 
-@pytest.mark.parametrize("plain", [False, True])
-def test_reads_are_a_softmax_of_cosines(memory, plain):
-    keys, controls = random(B, Q, H, W), random(B, Q, H, 1)
-    weights = Lrua(R, W, H, 0.9, plain).locate(memory, keys, controls)
-    for b, q, h in np.ndindex(B, Q, H):
-        strength = 1 if plain else 20 * textbook.sigmoid(controls[b, q, h].item())
-        expected = textbook.content(memory.rows[b].numpy(), keys[b, q, h].numpy(), strength)
-        assert_allclose(weights[b, q, h], expected, rtol=1e-6)
+@pytest.mark.parametrize("addressing,wiring", KINDS)
+def test_each_query_reads_as_in_the_plain_form(addressing, wiring):
+    ours, plain, memory = both_forms(addressing, wiring)
+    keys, controls = random(B, Q, H, W), random(B, Q, H, len(ours.read_start))
+    weights = ours.locate(memory, keys, controls)
+    for query in range(Q):
+        expected = plain._locate(memory.rows, memory.read, keys[:, query], controls[:, query])
+        assert_close(weights[:, query], expected)
 
 
-@pytest.mark.parametrize("plain", [False, True])
-@torch.no_grad()
-def test_lrua_write_and_usage(memory, plain):
-    lrua = Lrua(R, W, H, 0.9, plain).double()
-    vectors, alphas, read = random(B, H, W), random(B, H, 1), random(B, H, R).softmax(-1)
-    if plain:
-        lrua.alpha.fill_(0.7)
-        alphas.fill_(0.7)
-    after = lrua.after_read(lrua.write(memory, vectors, alphas), read)
-    for b in range(B):
-        rows, last_read, _, usage = (part[b].numpy() for part in memory)
-        rows, written = textbook.lrua_write(
-            rows, usage, last_read, vectors[b].numpy(), alphas[b, :, 0].numpy(), plain
-        )
-        assert_allclose(after.rows[b], rows)
-        assert_allclose(after.written[b], written)
-        assert_allclose(after.usage[b], textbook.usage(usage, read[b].numpy(), written, 0.9))
+@pytest.mark.parametrize("addressing,wiring", KINDS)
+def test_a_write_is_that_of_the_plain_form(addressing, wiring):
+    ours, plain, memory = both_forms(addressing, wiring)
+    vectors, controls = random(B, H, W), random(B, H, len(ours.write_start))
+    after = ours.write(memory, vectors, controls)
+    write = plain._lrua if addressing == "lrua" else plain._ntm
+    expected = write(NtmState(*memory, None, None, None, None), vectors, controls)
+    assert_close((after.rows, after.written), expected)
+
+
+def test_lrua_replaces_the_least_used_row_in_a_worked_example():
+    lrua = Lrua(rows=3, width=2, heads=1, decay=0.5, plain=False)
+    read = torch.tensor([[[1.0, 0, 0]]])
+    memory = Memory(torch.ones(1, 3, 2), read, read, torch.tensor([[4.0, 1, 2]]))
+    after = lrua.write(memory, torch.tensor([[[2.0, 4]]]), controls=torch.zeros(1, 1, 1))
+    assert after.rows.tolist() == [[[2, 3], [1, 2], [1, 1]]]
+    assert lrua.after_read(after, read).usage.tolist() == [[3.5, 1, 1]]
 
 
 def test_ties_in_usage_take_exactly_the_first_rows():
     lrua = Lrua(R, W, H, 0.9, plain=False)
     after = lrua.write(lrua.empty(random(B)), random(B, H, W), random(B, H, 1))
     assert after.written[0].nonzero().tolist() == [[0, 0], [1, 1], [2, 2]]
-
-
-def test_ntm_read_weights(memory):
-    keys, controls = random(B, Q, H, W), random(B, Q, H, 6)
-    weights = Ntm(R, W, H, 0.9).locate(memory, keys, controls)
-    for b, q, h in np.ndindex(B, Q, H):
-        given = (memory.rows[b], memory.read[b, h], keys[b, q, h], controls[b, q, h])
-        assert_allclose(weights[b, q, h], textbook.ntm_weights(*(x.numpy() for x in given)), 1e-6)
-
-
-def test_ntm_erases_then_adds(memory):
-    vectors, controls = random(B, H, W), random(B, H, 6 + 2 * W)
-    after = Ntm(R, W, H, 0.9).write(memory, vectors, controls)
-    for b in range(B):
-        rows, own = memory.rows[b].numpy(), controls[b].numpy()
-        weights = [
-            textbook.ntm_weights(rows, memory.written[b, h].numpy(), own[h, 6 : 6 + W], own[h])
-            for h in range(H)
-        ]
-        erases = textbook.sigmoid(own[:, 6 + W :])
-        expected = textbook.ntm_write(rows, weights, erases, vectors[b].numpy())
-        assert_allclose(after.rows[b], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["ntm-mann", "ntm-mann:paper", "ntm-mann:ntm"])

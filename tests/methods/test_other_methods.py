@@ -5,9 +5,9 @@ from torch.nn.functional import normalize, one_hot, pad
 from torch.testing import assert_close
 
 from helpers import build, episode
-from kshotbench import Encoder, Method, Task
+from kshotbench import Task
 from kshotbench.bench.cell.protocols import step_through
-from kshotbench.methods.families.recurrent import RecurrentLayer
+from kshotbench.methods.layers.cells import RecurrentLayer
 from kshotbench.methods.layers.ops import tanh
 from reference.snail import snail
 
@@ -32,7 +32,16 @@ def test_cells_equal_torch(kind, theirs):
     }
     plain.load_state_dict(weights)
     inputs = torch.randn(3, 7, 6).double()
-    assert_close(cell.scan(inputs[..., :4], inputs[..., 4:])[0], plain(inputs)[0])
+    features, labels = inputs.split([4, 2], -1)
+    early, state = cell.scan(features[:, :4], labels[:, :4])
+    single, state = cell.scan(features[:, 4:5], labels[:, 4:5], state)
+    late, _ = cell.scan(features[:, 5:], labels[:, 5:], state)
+    found, expected = torch.cat([early, single, late], 1), plain(inputs)[0]
+    assert_close(found, expected)
+    assert_close(
+        torch.autograd.grad(found.sin().sum(), cell.loop.weight),
+        torch.autograd.grad(expected.sin().sum(), plain.weight_hh_l0),
+    )
 
 
 def test_the_fast_tanh():
@@ -52,12 +61,6 @@ def test_an_lstm_query_is_one_more_step_with_a_zero_label():
     state = model.adapt(images, labels)
     stepped, _ = model.step(state, queries[:, 2], torch.zeros(2, 3).double())
     assert_close(model.predict(state, queries)[:, 2], stepped)
-
-
-@pytest.mark.parametrize("name,size", [("pixels", 784), ("small", 128), ("conv4", 64)])
-def test_encoder_sizes(name, size):
-    encoder = Encoder(Task(5, 1, (1, 28, 28)), Method.Config(encoder=name))
-    assert encoder(torch.rand(2, 3, 1, 28, 28)).shape == (2, 3, size) == (2, 3, encoder.size)
 
 
 def test_protonet_is_a_softmax_of_squared_distances():

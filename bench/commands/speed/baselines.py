@@ -15,7 +15,7 @@ from torch.utils.data import default_collate
 
 from kshotbench.bench.cell.experiment import Experiment
 from kshotbench.bench.cell.protocols import Answers, Episodes, Feed, Render, Sequential
-from kshotbench.bench.commands.speed.eager import EagerEncoder, EagerLstm, EagerNtm, EagerOptimizer
+from kshotbench.bench.commands.speed.eager import EagerLstm, EagerMetaLstm, EagerNtm, plain_layout
 from kshotbench.datasets.bank import Split
 from kshotbench.datasets.episodes.render import to_unit
 from kshotbench.methods.contract.base import Method, Task
@@ -46,7 +46,7 @@ def baseline(ours: Experiment) -> Baseline:
     cell = ours.eager().computed(precision="float32").cell
     experiment = Plain(cell, ours.cls, ours.bank, ours.device)
     name, model = _eager(experiment.build())
-    return Baseline(name, model.to(experiment.device), experiment)
+    return Baseline(name, plain_layout(model).to(experiment.device), experiment)
 
 
 def _eager(model: Any) -> tuple[str, Method]:
@@ -59,11 +59,9 @@ def _eager(model: Any) -> tuple[str, Method]:
         if kind is ProtoNet:
             return "learn2learn", L2lProtoNet(task, config)
         if kind is Maml and not config.frozen and config.second_order:
-            return "learn2learn", L2lPlainMaml(task, config)
+            return "learn2learn", L2lMaml(task, config)
     if kind is MetaLstm and config.gates == "learned":
-        model.optimizer = EagerOptimizer(config.hidden, model.optimizer.bias)
-    if type(getattr(model, "encoder", None)) is Encoder and not hasattr(model, "learner"):
-        model.encoder = EagerEncoder(task, config)
+        model = EagerMetaLstm(task, config)
     if task.protocol != "episodic":
         return "eager, batched", model
     return "eager, looped", Looped(model)
@@ -87,12 +85,6 @@ class Looped(Method):
         return self.model.classify(images)
 
 
-class L2lPlainMaml(L2lMaml):
-    def classifier(self) -> nn.Module:
-        encoder = EagerEncoder(self.task, self.config)
-        return nn.Sequential(encoder, nn.Linear(encoder.size, self.task.ways))
-
-
 class L2lProtoNet(Method):
     """learn2learn's distance, to class means that are taken without a loop over the classes."""
 
@@ -100,15 +92,15 @@ class L2lProtoNet(Method):
         super().__init__(task, config)
         algorithms()
         self.distance = import_module("learn2learn.nn").PrototypicalClassifier.euclidean_distance
-        self.encoder, self.log_t = EagerEncoder(task, config), nn.Parameter(torch.zeros(()))
+        self.encoder, self.log_t = Encoder(task, config), nn.Parameter(torch.zeros(()))
 
     def adapt(self, images: Tensor, labels: Tensor) -> list[Tensor]:
-        ordered = (own[order] for own, order in zip(images, labels.argsort(), strict=True))
-        features = (normalize(self.encoder(own)) for own in ordered)
-        return [own.view(-1, self.task.shots, own.shape[1]).mean(1) for own in features]
+        ordered = (episode[order] for episode, order in zip(images, labels.argsort(), strict=True))
+        embeddings = (normalize(self.encoder(episode)) for episode in ordered)
+        return [x.view(-1, self.task.shots, x.shape[1]).mean(1) for x in embeddings]
 
     def predict(self, state: list[Tensor], images: Tensor) -> Tensor:
-        features = (normalize(self.encoder(own)) for own in images)
+        features = (normalize(self.encoder(episode)) for episode in images)
         return -self.log_t.exp() * torch.stack(list(map(self.distance, state, features)))
 
 
@@ -133,12 +125,13 @@ class LoopedFeed(Sequential):
     def show(self, model: Method, episodes: Episodes, render: Render | None = None) -> Answers:
         images, labels = self.sample(len(episodes.targets))
         draw = episodes.parts[0].draw._replace(labels=labels)
-        own = Episodes([episodes.parts[0]._replace(draw=draw)], labels[:, -self.task.ways :, None])
-        return super().show(model, own, lambda *_: images)
+        targets = labels[:, -self.task.ways :, None]
+        sampled = Episodes([episodes.parts[0]._replace(draw=draw)], targets)
+        return super().show(model, sampled, lambda *_: images)
 
     def _episode(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         ways, rounds = self.task.ways, self.task.shots + 1
-        chosen = [random.sample(own, rounds) for own in random.sample(self.classes, ways)]
+        chosen = [random.sample(pool, rounds) for pool in random.sample(self.classes, ways)]
         labels = [label for _ in range(rounds) for label in random.sample(range(ways), ways)]
         images = [chosen[label][place // ways] for place, label in enumerate(labels)]
         return np.stack(images), np.array(labels)

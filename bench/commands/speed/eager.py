@@ -1,8 +1,10 @@
 """The built-in models as plain PyTorch would have them: torch's own layers, and nothing fused.
 
-They exist to be timed. Tests show that, given the same weights, they give the same logits.
+They are the baselines that `speed` times, and the oracle of the tests: given the same weights, the
+built-in methods must give the same logits and gradients.
 """
 
+import math
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,33 +12,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, softplus
 
-from kshotbench.methods.contract.base import Method, Task, Training
-from kshotbench.methods.layers.encoders import FILTERS, Encoder
-from kshotbench.methods.meta_lstm import preprocess
+from kshotbench.methods.contract.base import Method, Task
+from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.meta_lstm import MetaLstm, Rule
 from kshotbench.methods.ntm_mann import NtmMann
 
 
-class EagerEncoder(nn.Module):
-    def __init__(self, task: Task, config: Training) -> None:
-        super().__init__()
-        self.size, self.layers = Encoder(task, config).size, nn.Sequential()
-        channels, pooled = task.image_shape[0], config.encoder == "conv4"
-        for index in range(4 * (config.encoder != "pixels")):
-            filters = config.filters or FILTERS[config.encoder]
-            self.layers.append(nn.Conv2d(channels, filters, 3, 2 - pooled, 1, bias=False))
-            self.layers.append(nn.BatchNorm2d(channels := filters))
-            self.layers.extend([nn.ReLU(inplace=True)] * (index < 3 or config.last_relu))
-            self.layers.extend([nn.MaxPool2d(2)] * pooled)
-
-    def forward(self, images: Tensor) -> Tensor:
-        maps: Tensor = self.layers(images.flatten(0, -4))
-        return maps.movedim(1, 3).reshape(*images.shape[:-3], -1)
+def plain_layout(model: Method) -> Method:
+    """The model, with its kernels in torch's usual memory layout and not channels-last."""
+    for weight in model.parameters():
+        weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+    return model
 
 
 class EagerRecurrent(Method):
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)
-        self.encoder = EagerEncoder(task, config)
+        self.encoder = Encoder(task, config)
 
     def run(self, state: Any, features: Tensor, labels: Tensor) -> tuple[Tensor, Any]:
         raise NotImplementedError
@@ -158,19 +150,19 @@ class EagerNtm(EagerRecurrent):
 
     def _locate(self, rows: Tensor, previous: Tensor, keys: Tensor, controls: Tensor) -> Tensor:
         lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1)[:, None]
-        likeness = normalize(keys, dim=-1) @ rows.mT * (lengths.square() + 1e-8).rsqrt()
+        similarity = normalize(keys, dim=-1) @ rows.mT * (lengths.square() + 1e-8).rsqrt()
         if self.lrua:
-            return (20 * controls.sigmoid() * likeness if self.bound else likeness).softmax(-1)
+            return (20 * controls.sigmoid() * similarity if self.bound else similarity).softmax(-1)
         strength, gate, shifts, power = controls.split([1, 1, 3, 1], -1)
-        gated = previous.lerp((20 * strength.sigmoid() * likeness).softmax(-1), gate.sigmoid())
-        back, stay, on = shifts.softmax(-1).split(1, -1)
-        shifted = back * gated.roll(-1, -1) + stay * gated + on * gated.roll(1, -1)
+        gated = previous.lerp((20 * strength.sigmoid() * similarity).softmax(-1), gate.sigmoid())
+        left, stay, right = shifts.softmax(-1).split(1, -1)
+        shifted = left * gated.roll(-1, -1) + stay * gated + right * gated.roll(1, -1)
         sharp: Tensor = (shifted + 1e-16) ** (1 + softplus(power))
         return sharp / sharp.sum(-1, keepdim=True)
 
 
 class EagerOptimizer(nn.Module):
-    """`meta_lstm.Optimizer` for one episode, on nn.LSTMCell with a row for each weight."""
+    """`meta_lstm.Optimizer` on nn.LSTMCell, with a row for each weight."""
 
     def __init__(self, hidden: int, bias: Tensor) -> None:
         super().__init__()
@@ -182,10 +174,38 @@ class EagerOptimizer(nn.Module):
     def forward(
         self, theta: Tensor, gradient: Tensor, loss: Tensor, state: Any
     ) -> tuple[Tensor, Any]:
-        hidden, logits = state or (None, 0)
-        of_gradient = preprocess(gradient.detach()[None])[0].T
-        of_loss = preprocess(loss[:, None, None])[0].T.expand_as(of_gradient)
+        """theta and gradient [P], and the loss [1] of one episode -> the next theta and state"""
+        hidden, gates = state or (None, 0)
+        of_gradient = _preprocess(gradient.detach())
+        of_loss = _preprocess(loss).expand_as(of_gradient)
         hidden = self.lstm(torch.cat([of_loss, of_gradient], 1), hidden)
-        logits = self.gates(torch.cat([hidden[0], theta.T], 1)) + self.from_self * logits
-        keep, step = logits.sigmoid().unbind(1)
-        return keep * theta - step * gradient, (hidden, logits)
+        gates = self.gates(torch.cat([hidden[0], theta[:, None]], 1)) + self.from_self * gates
+        forget_gate, input_gate = gates.sigmoid().unbind(1)
+        return forget_gate * theta - input_gate * gradient, (hidden, gates)
+
+
+def _preprocess(values: Tensor) -> Tensor:
+    """Andrychowicz et al. 2016: [P] -> [P,2]"""
+    large = values.abs() >= math.exp(-10)
+    size = torch.where(large, values.abs().log() / 10, -1)
+    return torch.stack([size, torch.where(large, values.sign(), math.exp(10) * values)], 1)
+
+
+class EagerMetaLstm(MetaLstm):
+    """`meta-lstm` for one episode at a time."""
+
+    def __init__(self, task: Task, config: Any) -> None:
+        super().__init__(task, config)
+        self.optimizer: Any = EagerOptimizer(config.hidden, self.optimizer.bias)
+
+    def new_rule(self) -> Rule:
+        state = None
+
+        def rule(weights: list[Tensor], gradients: list[Tensor], loss: Tensor) -> list[Tensor]:
+            nonlocal state
+            theta, gradient = (torch.cat([x.flatten() for x in xs]) for xs in (weights, gradients))
+            theta, state = self.optimizer(theta, gradient, loss, state)
+            parts = theta.split([weight.numel() for weight in weights])
+            return [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+
+        return rule

@@ -1,27 +1,7 @@
-"""Ravi and Larochelle's update of one weight, and a classifier that descends one episode."""
+"""A Conv-4 classifier that descends the loss of one episode, by plain functions."""
 
-import numpy as np
 import torch
 from torch.nn import functional
-
-from reference.memory import sigmoid
-
-
-def pre(x):
-    return [np.log(abs(x)) / 10, np.sign(x)] if abs(x) >= np.exp(-10) else [-1, np.exp(10) * x]
-
-
-def update(p, theta, gradient, loss, h, c, gates):
-    z = p["from_loss"] @ pre(loss) + p["lstm"] @ [*pre(gradient), *h] + p["lstm_bias"][:, 0]
-    i, f, g, o = np.split(z, 4)
-    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
-    h = sigmoid(o) * np.tanh(c)
-    forget, input_ = (
-        np.r_[p["from_output"][k], p["from_theta"][k], p["from_self"][k]] @ [*h, theta, gates[k]]
-        + p["bias"][k, 0]
-        for k in (0, 1)
-    )
-    return sigmoid(forget) * theta - sigmoid(input_) * gradient, h, c, (forget, input_)
 
 
 def conv4(weights, images, statistics=None):
@@ -30,8 +10,8 @@ def conv4(weights, images, statistics=None):
     for block in range(4):
         kernel, scale, shift = weights[3 * block : 3 * block + 3]
         x = functional.conv2d(x, kernel, padding=1)
-        own = x.mean((0, 2, 3), keepdim=True), x.var((0, 2, 3), correction=0, keepdim=True)
-        mean, var = statistics[block] if statistics else own
+        measured = x.mean((0, 2, 3), keepdim=True), x.var((0, 2, 3), correction=0, keepdim=True)
+        mean, var = statistics[block] if statistics else measured
         used.append((mean, var))
         x = (x - mean) / (var + 1e-5).sqrt() * scale[:, None, None] + shift[:, None, None]
         x = functional.max_pool2d(x.relu(), 2)
