@@ -87,7 +87,7 @@ class Leaderboard(Board):
         return list(tables(self))
 
     def show(self, styled: bool, brief: bool = False) -> str:
-        return terminal.render(tables(self, brief=True) if brief else self.tables, styled)
+        return terminal.render(tables(self, brief, paths=True), styled)
 
     def render(self, form: str, figures: bool = True) -> str:
         check_format(form)
@@ -122,11 +122,12 @@ class Leaderboard(Board):
         drawn = out / ".drawn"
         content = digest(self.render("csv"), [r.cell.key for e in self.entries for r in e.records])
         current = drawn.exists() and drawn.read_text() == content
-        if not (current and (out / "leaderboard.png").exists()):
+        figures = out / ("figures" if len(self.parts) > 1 else "leaderboard.png")
+        if not (current and figures.exists()):
             from kshotbench.bench.report.figures import gallery  # Seaborn is slow to import.
 
             drawn.unlink(missing_ok=True)
-            if any(entry.first.traces for entry in self.entries):
+            if any(entry.traced for entry in self.entries):
                 mark_results(out / "traces")
             gallery.of_a_run(self, out)
             write_text(drawn, content)

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        names, task = (self.first.label, self.second.label), self.first.task
+        names, task = (self.first.name, self.second.name), self.first.task
         if self.different:
             winner, loser = names if self.difference > 0 else names[::-1]
             return f"At {task}, {winner} beats {loser} by {abs(self.difference):.2f} points."
@@ -106,8 +106,11 @@ class Comparison:
                     yield f"{entry.label} has one seed, so this is about one trained model of it."
             if kind := CLASSES[self.classes[entry]] * (self.classes[first] != self.classes[second]):
                 yield f"This is not like with like: {entry.label} is ranked apart ({kind})."
+        yield from (f"{entry.label} is not audited." for entry in both if entry.first.submitted)
         if first.exam != second.exam:
             yield f"At {first.task} they met different episodes, so the test is not paired."
+        if first.first.submitted or second.first.submitted:
+            return
         if first.encoder != second.encoder:
             yield f"The encoders differ: {first.encoder} and {second.encoder}."
         if (budgets := [budget([entry]).text for entry in both])[0] != budgets[1]:

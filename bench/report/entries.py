@@ -1,6 +1,7 @@
 """An entry: one method's result on one task, over its seeds."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from kshotbench.bench.report.privacy import public, without_folders
 from kshotbench.bench.report.statistics import Sample
 from kshotbench.bench.store.records import Cell, Record
 
@@ -22,6 +24,8 @@ ABOVE_CHANCE = 3
 """A seed has left chance if it is above it by this many points, and as many standard errors."""
 PROBE = "5w1s"
 """The task on which a pretraining is validated, and so the only one that its curve speaks of."""
+NOT_AUDITED = "not audited"
+UNKNOWN = "-"
 
 
 class Cost(NamedTuple):
@@ -29,6 +33,7 @@ class Cost(NamedTuple):
     train_episodes_per_s: float | None
     eval_episodes_per_s: float | None
     train_seconds: float | None
+    """With those of any pretraining."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +54,31 @@ class Entry:
     def task(self) -> str:
         return str(self.cell.task)
 
+    @property
+    def name(self) -> str:
+        """The label as tables and figures show it."""
+        return f"{self.label} ({NOT_AUDITED})" if self.first.submitted else self.label
+
+    @property
+    def data(self) -> str:
+        """The dataset as tables and figures show it."""
+        return self.dataset + " (SYNTHETIC data)" * self.cell.dataset.synthetic
+
     @cached_property
     def table(self) -> str:
         """The dataset and the protocol."""
-        synthetic = " (SYNTHETIC data)" * self.cell.dataset.synthetic
-        return f"{self.dataset}{synthetic}, {self.cell.protocol}"
+        return f"{self.data}, {self.cell.protocol}"
+
+    @property
+    def test_dataset(self) -> str:
+        """Records of format 1 have it only in their name, "A to B", and in their options."""
+        given = dict(self.first.inputs).get("test-dataset")
+        if self.cell.test_dataset or not given:
+            return self.cell.test_dataset or self.dataset
+        name = self.cell.dataset.name
+        endings = [name[match.end() :] for match in re.finditer(" to ", name)]
+        stem = PurePath(given).stem
+        return next((end for end in endings if PurePath(end).stem == stem), [given, *endings][-1])
 
     @property
     def exam(self) -> str:
@@ -62,9 +87,11 @@ class Entry:
 
     @cached_property
     def encoder(self) -> str:
+        if self.first.submitted or self.first.encoder:
+            return str(public(self.first.encoder or UNKNOWN))
         settings = self.cell.settings
         model = PurePath(str(settings.get("model", "pixels"))).name
-        name, filters = str(settings.get("encoder", model)), settings.get("filters")
+        name, filters = str(public(settings.get("encoder", model))), settings.get("filters")
         return f"{name}-{filters}" if filters and name != "pixels" else name
 
     @property
@@ -74,11 +101,18 @@ class Entry:
 
     @property
     def train_episodes(self) -> int | None:
-        return None if self.first.history.pretrained else self.first.history.episodes
+        history = self.first.history
+        return None if history.pretrained or self.first.submitted else history.episodes
 
     @cached_property
     def faults(self) -> str:
-        return " ".join(sorted({fault for record in self.records for fault in record.audit}))
+        found = {without_folders(fault) for record in self.records for fault in record.audit}
+        return " ".join(sorted(found))
+
+    @property
+    def traced(self) -> Record | None:
+        """The seed whose traces are drawn."""
+        return next((record for record in self.records if record.traces), None)
 
     @cached_property
     def correct(self) -> NDArray[np.int32]:
@@ -115,22 +149,30 @@ class Entry:
     @cached_property
     def cost(self) -> Cost:
         """On the first hardware that it was timed on. Seeds that ran on other do not count."""
+        if self.first.submitted:
+            return Cost(UNKNOWN, None, None, None)
         speeds = [record.speed for record in self.records if record.speed]
         hardware = speeds[0].hardware if speeds else self.first.provenance["hardware"]
         speeds = [speed for speed in speeds if speed.hardware == hardware]
+        local = [record for record in self.records if record.provenance["hardware"] == hardware]
         return Cost(
             hardware,
             _mean([speed.train_episodes_per_s for speed in speeds]),
             _mean([speed.eval_episodes_per_s for speed in speeds]),
-            _mean(
-                [r.history.seconds for r in self.records if r.provenance["hardware"] == hardware]
-            ),
+            _mean([pretraining_seconds(record) + record.history.seconds for record in local]),
         )
+
+    @cached_property
+    def training_task(self) -> str:
+        """The task that its training was validated on."""
+        if self.first.history.pretrained:
+            return PROBE
+        return str(self.cell.train_task or self.task)
 
     @cached_property
     def timed_curves(self) -> list[Record]:
         """The seeds that have a learning curve for this task, on the hardware of `cost`."""
-        if self.first.history.pretrained and self.task != PROBE:
+        if self.first.submitted or self.task != self.training_task:
             return []
         local = (r for r in self.records if r.provenance["hardware"] == self.cost.hardware)
         return [record for record in local if record.history.curve]
@@ -138,11 +180,16 @@ class Entry:
     def seconds_to(self, accuracy: float) -> float | None:
         """Of training, until most seeds have had a validation this good. None if they never do."""
         firsts = [
-            next((p.seconds for p in record.history.curve if p.validation >= accuracy), math.inf)
+            pretraining_seconds(record)
+            + next((p.seconds for p in record.history.curve if p.validation >= accuracy), math.inf)
             for record in self.timed_curves
         ]
         seconds = median_high(firsts or [math.inf])
         return seconds if seconds < math.inf else None
+
+
+def pretraining_seconds(record: Record) -> float:
+    return record.pretraining.seconds if record.pretraining else 0
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

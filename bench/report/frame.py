@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import Entry
+from kshotbench.bench.report.entries import NOT_AUDITED, Entry
 
 PASSED = "passed"
 COLUMNS = {
@@ -23,9 +23,9 @@ COLUMNS = {
     "train_episodes_per_s": "float64",
     "eval_episodes_per_s": "float64",
     "train_seconds": "float64",
-    "parameters": "int64",
+    "parameters": "Int64",
     "encoder": "str",
-    "steps": "int64",
+    "steps": "Int64",
     "train_episodes": "Int64",
     "test_episodes": "int64",
     "pretrained": "bool",
@@ -43,6 +43,7 @@ COLUMNS = {
 
 def tidy(board: Board) -> pd.DataFrame:
     columns = COLUMNS | {_reach(level): "float64" for level in board.levels}
+    columns["test_dataset"] = "str"
     frame = pd.DataFrame([row for _, row in rows(board)], columns=list(columns)).astype(columns)
     return frame if frame["instance"].notna().any() else frame.drop(columns="instance")
 
@@ -61,7 +62,7 @@ def _reach(level: float) -> str:
 
 def _about(entry: Entry, board: Board) -> dict[str, object]:
     cell, first = entry.cell, entry.first
-    return {
+    row = {
         "dataset": entry.dataset,
         "protocol": cell.protocol,
         "method": entry.label,
@@ -76,7 +77,7 @@ def _about(entry: Entry, board: Board) -> dict[str, object]:
         "steps": cell.settings.get("steps", 0),
         "train_episodes": entry.train_episodes,
         "test_episodes": cell.test.episodes,
-        "pretrained": first.history.pretrained,
+        "pretrained": first.history.pretrained or first.pretraining is not None,
         "transductive": first.transductive,
         "outside_data": first.outside_data,
         "audit": entry.faults or PASSED,
@@ -86,4 +87,12 @@ def _about(entry: Entry, board: Board) -> dict[str, object]:
         "seeds_at_chance": len(entry.at_chance),
         "trials": cell.trials,
         **{_reach(level): entry.seconds_to(level) for level in board.levels},
+        "test_dataset": entry.test_dataset,
     }
+    if first.submitted:
+        return (
+            row
+            | dict.fromkeys(["parameters", "encoder", "steps", "hardware"])
+            | {"audit": NOT_AUDITED}
+        )
+    return row

@@ -142,6 +142,9 @@ def _match(entry: Entry, namesakes: Sequence[Entry]) -> Match | str:
         keys = _differences(entry, other)
         return [key for key in keys if key.partition(".")[0] not in CIRCUMSTANCES]
 
+    if entry.first.submitted:
+        return "submitted answers are not audited, and are no rerun"
+    namesakes = [other for other in namesakes if not other.first.submitted]
     if not namesakes:
         return "the reference lacks it"
     best = min(namesakes, key=lambda own: (len(changed(own)), len(_differences(entry, own))))

@@ -62,7 +62,7 @@ def test_copies_count_once_and_unreadable_records_are_named():
     records.save(record(), Path("a"))
     shutil.copytree("a", "b")
     Path(f"b/cut.{'0' * 16}.json").write_text('{"format": 1, "ce')
-    Path(f"b/newer.{'1' * 16}.json").write_text('{"format": 2}')
+    Path(f"b/newer.{'1' * 16}.json").write_text('{"format": 99}')
     outcome = command("report", "a", "b", "--format", "csv")
     assert [row["seeds"] for row in csv.DictReader(io.StringIO(outcome.out))] == ["1"]
     assert "cut.0" in outcome.err and "newer format" in outcome.err

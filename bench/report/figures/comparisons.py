@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import Entry, group
+from kshotbench.bench.report.entries import NOT_AUDITED, Entry, group, pretraining_seconds
 from kshotbench.bench.report.figures.drawing import (
     MOST_METHODS,
     MOST_PANELS,
@@ -42,6 +42,13 @@ class Figures:
         self.tasks = dict(list(tasks.items())[:MOST_PANELS])
         self.entries = [entry for own in self.tasks.values() for entry in own]
         kinds = {entry.label: CLASSES[board.standings.classes[entry]] for entry in part}
+        kinds |= {
+            entry.label: ", ".join(
+                filter(None, [CLASSES[board.standings.classes[entry]], NOT_AUDITED])
+            )
+            for entry in part
+            if entry.first.submitted
+        }
         self.names = {
             own: short(own) + f" ({kinds[own]})" * bool(kinds[own]) for own in self.labels
         }
@@ -71,8 +78,14 @@ class Figures:
     def learning(self, own: Part, save: Save) -> None:
         """Of one task on one hardware, against episodes and seconds."""
         rows = [
-            (entry.label, p.validation, _episodes(entry, p.step), fmean(q.seconds for q in points))
+            (
+                entry.label,
+                p.validation,
+                _episodes(entry, p.step),
+                before + fmean(q.seconds for q in points),
+            )
             for entry in own
+            for before in [fmean(map(pretraining_seconds, entry.timed_curves))]
             for points in zip(*(record.history.curve for record in entry.timed_curves), strict=True)
             for p in points
         ]

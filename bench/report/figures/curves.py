@@ -21,7 +21,9 @@ from kshotbench.bench.report.figures.drawing import (
     lines,
     styles,
 )
+from kshotbench.bench.report.privacy import public
 from kshotbench.bench.report.tables.accuracy import INSTANCES
+from kshotbench.bench.store.records import Record
 
 ACROSS = 3
 DRAWN = (1, 2, 5, 10)
@@ -59,14 +61,22 @@ def _arrange(entries: Sequence[Entry]) -> Lines:
     tasks: Lines = {}
     sweeps: Lines = {}
     pretrainings = set()
-    for (task, method), own in group(entries, lambda e: (e.cell.task, e.cell.method)).items():
+    # A training that served several tasks is drawn once, under the task that it was validated on.
+    trainings = {(e.training_task, e.label): e for e in entries if not e.first.history.pretrained}
+    entries = [e for e in entries if trainings.get((e.training_task, e.label), e) is e]
+
+    def place(entry: Entry) -> tuple[str, str]:
+        pretrained = entry.first.history.pretrained
+        return entry.task if pretrained else entry.training_task, entry.cell.method
+
+    for (task, method), own in group(entries, place).items():
         first = own[0].cell.settings
         swept = {key for entry in own for key in first if entry.cell.settings[key] != first[key]}
         changes = {e.label: tuple(sorted(swept.intersection(e.first.changed))) for e in own}
         usual = [entry for entry in own if not changes[entry.label]]
         for entry in usual:
             if not entry.first.history.pretrained:
-                tasks.setdefault(str(task), []).append((entry.label, entry))
+                tasks.setdefault(task, []).append((entry.label, entry))
             elif entry.first.weights not in pretrainings:
                 pretrainings.add(entry.first.weights)
                 sweeps.setdefault("pretraining, scored at one shot", []).append(
@@ -74,7 +84,7 @@ def _arrange(entries: Sequence[Entry]) -> Lines:
                 )
         for keys in filter(None, dict.fromkeys(changes.values())):
             sweeps[f"{method}, {task}: {', '.join(keys)}"] = [
-                (" ".join(f"{key}={entry.cell.settings[key]}" for key in keys), entry)
+                (" ".join(f"{key}={public(entry.cell.settings[key])}" for key in keys), entry)
                 for entry in own
                 if changes[entry.label] in ((), keys)
             ]
@@ -119,8 +129,7 @@ def instances(entries: Sequence[Entry], save: Save) -> None:
             panel.set(ylim=(-2, 102))
 
 
-def traces(entry: Entry, save: Save) -> None:
-    record = entry.first
+def traces(entry: Entry, record: Record, save: Save) -> None:
     with _panels(save, len(record.traces), entry) as axes:
         for panel, trace in zip(axes, record.traces, strict=True):
             values = pd.DataFrame(np.array(trace.columns).T, index=trace.row_names or None)

@@ -9,42 +9,62 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import group
+from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.figures import curves
 from kshotbench.bench.report.figures.comparisons import Figures
 from kshotbench.bench.report.figures.drawing import Save, content, to_png
 from kshotbench.bench.report.writers.page import Picture
+from kshotbench.files import mark_results
 
 
 def of_a_run(board: Board, out: Path) -> None:
-    for name in ("leaderboard.png", "curves.png"):
-        (out / name).unlink(missing_ok=True)
-    if board.entries:
-        Figures(board.entries, board).accuracy(to_png(out / "leaderboard.png"))
-    of_training(board, out)
+    """With several datasets, each has its own two figures, in `figures/`."""
+    several, names, drawn = len(board.parts) > 1, _Names(), set()
+    if several:
+        mark_results(out / "figures")
+    for part in board.parts:
+        leaderboard, learning = (
+            out / "figures" / f"{names.new(part, kind)}.png" if several else out / f"{kind}.png"
+            for kind in ("leaderboard", "curves")
+        )
+        Figures(part, board).accuracy(to_png(leaderboard))
+        drawn |= {leaderboard, learning} if of_training(part, learning, out) else {leaderboard}
+    for stale in {out / "leaderboard.png", out / "curves.png"} - drawn:
+        stale.unlink(missing_ok=True)
 
 
-def of_training(board: Board, out: Path) -> None:
-    if any(entry.first.history.curve for entry in board.entries):
-        draw = curves.instances if board.entries[0].instances else curves.learning
-        draw(board.entries, to_png(out / "curves.png"))
-    for entry in board.entries:
-        path = out / "traces" / f"{entry.cell.stem}.png"
-        if entry.first.traces and not path.exists():
-            curves.traces(entry, to_png(path))
+def of_training(part: Sequence[Entry], path: Path, out: Path) -> bool:
+    """Draw one dataset's curves at `path` and its traces under `out`. False if it has no curves."""
+    for entry in part:
+        if record := entry.traced:
+            file = out / "traces" / f"{record.cell.stem}.png"
+            if not file.exists():
+                curves.traces(entry, record, to_png(file))
+    if not any(entry.first.history.curve for entry in part):
+        return False
+    draw = curves.instances if part[0].instances else curves.learning
+    draw(part, to_png(path))
+    return True
 
 
 def of_a_report(board: Board, forms: Sequence[str]) -> Iterator[Picture]:
-    taken = Counter[str]()
+    names = _Names()
     for part in board.parts:
         for kind, title, task, draw in _planned(Figures(part, board)):
-            words = f"{part[0].dataset[:60]} {part[0].cell.protocol} {kind} {task}"
-            name = "-".join(re.findall(r"\w+", words)).lower()
-            taken[name] += 1
-            name += f"-{taken[name]}" * (taken[name] > 1)
+            name = names.new(part, f"{kind} {task}")
             picture = Picture(name, f"{title}: {part[0].table}", task, {})
             draw(partial(_keep, picture, forms))
             yield picture
+
+
+class _Names(Counter[str]):
+    """File names for figures, each given out once."""
+
+    def new(self, part: Sequence[Entry], subject: str) -> str:
+        words = f"{part[0].dataset[:60]} {part[0].cell.protocol} {subject}"
+        name = "-".join(re.findall(r"\w+", words)).lower()
+        self[name] += 1
+        return name if self[name] == 1 else f"{name}-{self[name]}"
 
 
 def _keep(picture: Picture, forms: Sequence[str], figure: Figure) -> None:

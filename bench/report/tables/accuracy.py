@@ -29,14 +29,11 @@ def _by_task(part: Sequence[Entry], where: str, board: Board) -> Iterator[Table]
         tuned, rows = any(entry.cell.trials for entry in shown), []
         methods = group(shown, lambda entry: (entry.label, entry.encoder)).values()
         for own in sorted(methods, key=_standing):
-            cells = {
-                e.task: _marked(f"{e.sample.accuracy:.1f} ± {e.sample.half_width:.1f}", e, board)
-                for e in own
-            }
+            cells = {entry.task: score(entry, board) for entry in own}
             rows.append([*_setup(own, tuned), *(cells.get(task, DASH) for task in across)])
         header = [*_setup_header(tuned), *across]
         spare = tuple(range(2, 4 + tuned))
-        yield Table(f"Test accuracy, %: {where}", header, rows, 2, _notes(shown, board), spare)
+        yield Table(f"Test accuracy, %: {where}", header, rows, 2, notes_on(shown, board), spare)
 
 
 def _standing(own: Sequence[Entry]) -> tuple[int, float]:
@@ -49,7 +46,12 @@ def _setup_header(tuned: bool) -> list[str]:
 
 def _setup(own: Sequence[Entry], tuned: bool) -> Row:
     seeds, trials = span([len(e.records) for e in own]), span([e.cell.trials for e in own])
-    return [own[0].label, own[0].encoder, budget(own), seeds, *[trials] * tuned]
+    return [own[0].name, own[0].encoder, budget(own), seeds, *[trials] * tuned]
+
+
+def score(entry: Entry, board: Board) -> Value:
+    """The accuracy with its interval, its marks and its rank."""
+    return _marked(f"{entry.sample.accuracy:.1f} ± {entry.sample.half_width:.1f}", entry, board)
 
 
 def _marked(figure: str, entry: Entry, board: Board) -> Value:
@@ -74,7 +76,7 @@ def _online(part: Sequence[Entry], where: str, board: Board) -> Iterator[Table]:
         for figure in figures:
             setup = [f"[{figure.name}]", figure.encoder, thousands(int(figure.episodes))]
             rows.append([*setup, *[DASH] * (1 + tuned), *figure.accuracy.split(), DASH, DASH])
-        notes = [*_notes(own, board), "Ranks go by all steps. ± is the row's widest."]
+        notes = [*notes_on(own, board), "Ranks go by all steps. ± is the row's widest."]
         if figures:
             sources = "; ".join(sorted({figure.source for figure in figures}))
             notes.append(f"Rows in brackets are published figures, from {sources}.")
@@ -84,6 +86,8 @@ def _online(part: Sequence[Entry], where: str, board: Board) -> Iterator[Table]:
 
 
 def _published(entry: Entry) -> list[Published]:
+    if entry.first.submitted:
+        return []
     return matching(entry.dataset, entry.cell.protocol, entry.task, entry.label)
 
 
@@ -109,7 +113,7 @@ def beside_published(part: Sequence[Entry]) -> Iterator[Table]:
         yield Table(f"Beside published figures: {part[0].table}", header, rows, 4, [sources, key])
 
 
-def _notes(part: Sequence[Entry], board: Board) -> list[str]:
+def notes_on(part: Sequence[Entry], board: Board) -> list[str]:
     seeds = [len(entry.records) for entry in part]
     note = (
         f"± is a 95% interval over {span([e.cell.test.episodes for e in part]).text} test episodes"
@@ -137,5 +141,12 @@ def _notes(part: Sequence[Entry], board: Board) -> list[str]:
         counts = ", ".join(f"{label} {trials}" for label, trials in sorted(tuned.items()))
         rest = " The others had none." * any(not entry.cell.trials for entry in part)
         notes.append(f"Tuning trials: {counts}.{rest}")
+    if any(entry.first.pretraining for entry in part):
+        notes.append("A budget of A + B is a pretraining of the encoder, and then the training.")
+    if any(entry.first.submitted for entry in part):
+        notes.append(
+            "Not audited: another program gave the answers, and nothing is known of its model, "
+            "its training or its data."
+        )
     faults = {entry.label: entry.faults for entry in part if entry.faults}
     return [*notes, *(f"{label}: {fault}" for label, fault in faults.items())]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kshotbench.bench.report.entries import Entry
+from kshotbench.bench.store.records import History
 
 DASH = "-"
 
@@ -70,7 +71,16 @@ def span(values: Sequence[int]) -> Value:
 
 
 def budget(entries: Sequence[Entry]) -> Value:
-    """Episodes of training, or images of a pretraining."""
-    counts = sorted({entry.first.history.episodes for entry in entries})
+    """Episodes of training or images of a pretraining, after those of any shared pretraining."""
+    if entries[0].first.submitted:
+        return Value(DASH)
+    training = _seen([entry.first.history for entry in entries])
+    if before := [entry.first.pretraining for entry in entries if entry.first.pretraining]:
+        return training._replace(text=f"{_seen(before).text} + {training.text}")
+    return training
+
+
+def _seen(histories: Sequence[History]) -> Value:
+    counts = sorted({history.episodes for history in histories})
     both = " to ".join(map(thousands, sorted({counts[0], counts[-1]})))
-    return Value(both + " images" * entries[0].first.history.pretrained, counts[0])
+    return Value(both + " images" * histories[0].pretrained, counts[0])

@@ -1,30 +1,47 @@
 """The leaderboard's tables in their order, and those that stand below the accuracy."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import PROBE, Entry, group
+from kshotbench.bench.report.entries import PROBE, Entry, group, pretraining_seconds
+from kshotbench.bench.report.privacy import without_folders
 from kshotbench.bench.report.tables import accuracy
+from kshotbench.bench.report.tables.datasets import side_by_side
 from kshotbench.bench.report.tables.layout import DASH, Row, Table, Value, budget, number
 
 
-def tables(board: Board, brief: bool = False) -> Iterator[Table]:
+def tables(board: Board, brief: bool = False, paths: bool = False) -> Iterator[Table]:
+    """Only tables for the user's own terminal may have `paths`."""
+    if not brief:
+        yield from side_by_side(board)
     for part in board.parts:
         yield from accuracy.ranked(part, board)
         yield from accuracy.beside_published(part)
         by_name = sorted(part, key=lambda entry: entry.label)
-        machines = [own for _, own in sorted(group(by_name, lambda e: e.cost.hardware).items())]
+        run_here = (entry for entry in by_name if not entry.first.submitted)
+        machines = [own for _, own in sorted(group(run_here, lambda e: e.cost.hardware).items())]
         yield from map(_cost, machines)
         if not brief:
             yield _reliability(by_name)
             trained = ([entry for entry in own if entry.timed_curves] for own in machines)
             yield from (_reach(own, board.levels) for own in trained if own)
+    if brief:  # At the end of a run's output, where it stays on the screen.
+        yield from side_by_side(board)
     if board.failures:
-        rows = [
-            [f.cell.method, str(f.cell.task), str(f.cell.seed), f.cause] for f in board.failures
-        ]
-        notes = [f"Traceback: {failure.traceback}" for failure in board.failures]
-        yield Table("Failed cells", ["method", "task", "seed", "cause"], rows, 4, notes)
+        yield _failures(board, paths)
+
+
+def _failures(board: Board, paths: bool) -> Table:
+    rows, notes = [], []
+    for failure in board.failures:
+        cell, file = failure.cell, failure.traceback
+        cause = failure.cause if paths else without_folders(failure.cause)
+        rows.append([cell.method, cell.dataset.name, str(cell.task), str(cell.seed), cause])
+        notes.append(f"Traceback: {file}" if paths else f"Traceback: failures/{file.name}")
+    table = Table("Failed cells", ["method", "dataset", "task", "seed", "cause"], rows, 5, notes)
+    datasets = {row[1] for row in rows} | {entry.cell.dataset.name for entry in board.entries}
+    return table if len(datasets) > 1 else table.columns([0, 2, 3, 4])
 
 
 def _reliability(part: Sequence[Entry]) -> Table:
@@ -34,7 +51,7 @@ def _reliability(part: Sequence[Entry]) -> Table:
         stuck = ", ".join(map(str, entry.at_chance)) or DASH
         percents = (Value(f"{own:.1f}", own) for own in (min(by_seed), entry.percentile5))
         counts = (number(own) for own in (entry.cell.trials, len(by_seed)))
-        rows.append([entry.label, entry.task, budget([entry]), *counts, stuck, *percents])
+        rows.append([entry.name, entry.task, budget([entry]), *counts, stuck, *percents])
     header = ["method", "task", "budget", "trials", "seeds", "at chance", "worst seed", "5th pct"]
     note = (
         "The budget is in training episodes. At chance names the seeds that never left it. "
@@ -59,6 +76,11 @@ def _cost(part: Sequence[Entry]) -> Table:
     if any(entry.first.history.pretrained for entry in part):
         notes.append("* One pretraining serves all tasks. Its images are counted in episodes.")
     header = ["method", "task", "train ep/s", "eval ep/s", "train s", "steps", "params"]
+    if any(entry.first.pretraining for entry in part):
+        notes.append("Train s includes pretrain s in full, though cells may share a pretraining.")
+        header.append("pretrain s")
+        seconds = (fmean(map(pretraining_seconds, entry.records)) for entry in part)
+        rows = [[*row, number(own or None)] for row, own in zip(rows, seconds, strict=True)]
     return Table(f"Speed and size: {part[0].table}", header, rows, 2, notes)
 
 
@@ -72,5 +94,7 @@ def _reach(part: Sequence[Entry], levels: Sequence[float]) -> Table:
     )
     if any(entry.first.history.pretrained for entry in part):
         note += f" A pretraining is validated at {PROBE} only."
+    if any(entry.first.pretraining for entry in part):
+        note += " The seconds of a shared pretraining count in full."
     header = ["method", "task", *(f"{level:g}%" for level in levels)]
     return Table(f"Seconds to reach an accuracy: {part[0].table}", header, rows, 2, [note])

@@ -11,6 +11,7 @@ from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.commands import command
 from kshotbench.bench.report.entries import Entry
 from kshotbench.bench.report.frame import rows
+from kshotbench.bench.report.privacy import public
 from kshotbench.bench.report.tables.layout import Row, Table, is_bold, text
 from kshotbench.bench.report.writers import terminal
 from kshotbench.errors import unknown
@@ -58,14 +59,15 @@ def details(entry: Entry) -> dict[str, object]:
             "at_chance": record.cell.seed in entry.at_chance,
             "best_step": record.history.best_step,
             "chosen": {
-                key: value
+                key: public(value)
                 for key, value in record.origin.settings.items()
                 if value != record.cell.settings.get(key)
             },
         }
         for record in entry.records
     ]
-    return {"by_seed": by_seed, "settings": entry.cell.settings, "command": command(entry)}
+    settings = {} if entry.first.submitted else public(entry.cell.settings)
+    return {"by_seed": by_seed, "settings": settings, "command": command(entry)}
 
 
 def as_json(board: Board) -> str:

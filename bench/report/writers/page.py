@@ -35,7 +35,7 @@ def render(board: Board, tables: Iterable[Table], pictures: Sequence[Picture]) -
         tables=tables,
         tasks=list(dict.fromkeys(entry.task for entry in board.entries)),
         places={entry: index for index, entry in enumerate(board.entries)},
-        cells=[{"title": f"{e.label}, {e.task}, {e.table}", **details(e)} for e in board.entries],
+        cells=[{"title": f"{e.name}, {e.task}, {e.table}", **details(e)} for e in board.entries],
         pictures=[(own, b64encode(own.files["png"]).decode()) for own in pictures],
         as_value=lambda cell: Value(cell) if isinstance(cell, str) else cell,
     )

@@ -48,7 +48,8 @@ function show(cell) {
     ...(own.at_chance ? ["never left chance"] : []),
   ].join(", "));
   one("dialog h2").textContent = cell.title;
-  one("#command").textContent = cell.command;
+  one("#command").textContent = cell.command ?? "None: another program gave the answers.";
+  one("#settings").previousElementSibling.hidden = cell.command === null;
   one("#seeds").replaceChildren(...seeds.map(item));
   one("#settings").replaceChildren(...pairs(cell.settings).map(item));
   one("dialog").showModal();
