@@ -1,5 +1,6 @@
 """`make publish`: all that a checkout shows of `results/published/`, made from its records."""
 
+import json
 import re
 import shutil
 import sys
@@ -7,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kshotbench.bench.commands.publish_rules import faults
+from kshotbench.bench.commands.publish_rules import faults, spare_traces
 from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.report.entries import pretraining_seconds
 from kshotbench.bench.report.figures import gallery
 from kshotbench.bench.report.tables.layout import Row, Table, span
 from kshotbench.bench.report.writers import formats
@@ -50,6 +52,7 @@ def _contents(boards: dict[str, Leaderboard]) -> Table:
         for name, board in boards.items():
             found = [record for entry in board.entries for record in entry.records]
             seconds = sum({record.weights: record.history.seconds for record in found}.values())
+            seconds += sum(set(map(pretraining_seconds, found)))
             made = (
                 "; ".join(sorted({record.provenance[key] for record in found}))
                 for key in ("hardware", "kshotbench", "torch")
@@ -66,15 +69,24 @@ def _contents(boards: dict[str, Leaderboard]) -> Table:
 def draw(folder: Path) -> None:
     board, out = Leaderboard.read([folder]), folder / "figures"
     shutil.rmtree(out, ignore_errors=True)
-    gallery.of_training(board, out)
+    gallery.of_training(board.entries, out / "curves.png", out)
     for picture in gallery.of_a_report(board, ["png"]):
         with replacing(out / f"{picture.name}.png") as file:
             file.write(picture.files["png"])
 
 
+def drop_traces(path: Path) -> None:
+    """The one edit that a published record may get. It is made in the JSON, to touch no more."""
+    values = json.loads(path.read_bytes()) | {"traces": []}
+    write_text(path, json.dumps(values, separators=(",", ":"), ensure_ascii=False) + "\n")
+
+
 def main() -> None:
     if found := [fault for folder in suites() for fault in faults(folder)]:
         sys.exit("\n".join([*found, "Nothing was written."]))
+    for folder in suites():
+        for path in spare_traces(folder):
+            drop_traces(path)
     for path, text in texts().items():
         write_text(path, text)
     for folder in suites():

@@ -26,12 +26,26 @@ def faults(folder: Path) -> Iterator[str]:
             continue
         if path != records.path_of(record.cell, folder):
             yield f"{path} is not named after its cell, so it was edited or is a second result."
-        if not _belongs(record, suite):
+        if record.submitted:
+            yield f"{path} holds submitted answers, which are not audited. Remove it."
+        elif not _belongs(record, suite):
             yield f"{path} is not a cell of the suite. Run it with no option that changes a cell."
     if len({record.cell.dataset for record in found}) > 1:
         yield f"{folder} has several datasets, or several versions of one."
-    for task, rivals in group(gather(found), lambda entry: entry.task).items():
+    for task, rivals in group(
+        gather([r for r in found if not r.submitted]), lambda entry: entry.task
+    ).items():
         yield from (f"{folder}, {task}: {fault}" for fault in _unfair(rivals))
+
+
+def spare_traces(folder: Path) -> list[Path]:
+    """The records whose traces are never drawn. A row keeps those of one seed only."""
+    return [
+        records.path_of(record.cell, folder)
+        for entry in gather(records.load_all([folder]))
+        for record in entry.records
+        if record.traces and record is not entry.traced
+    ]
 
 
 def _belongs(record: Record, suite: Suite) -> bool:
@@ -39,6 +53,8 @@ def _belongs(record: Record, suite: Suite) -> bool:
     cell = record.cell
     exam = (cell.test.episodes, cell.test.seed, cell.validation.times, cell.validation.episodes)
     asked = (suite.episodes, suite.eval_seed, suite.validations, suite.validation_episodes)
+    if getattr(cell, "model", None) or cell.test_dataset:
+        return False
     return (cell.protocol, *exam) == (suite.protocol, *asked) and any(
         (method.name, shape) == (cell.method, cell.task)
         and values.keys() >= set(record.changed)

@@ -80,6 +80,7 @@ def tuned(values):
         (lambda v: v["scores"].update(fingerprint="0"), "different test episodes"),
         (lambda v: v.update(audit=["It peeks."]), "failed the audit"),
         (lambda v: v.update(speed=None), "not timed"),
+        (lambda v: v.update(submitted=True), "submitted answers"),
     ],
 )
 def test_what_is_no_fair_cell_of_the_suite_is_refused(checkout, change, words):
@@ -120,3 +121,15 @@ def test_a_run_and_a_report_never_take_published_records(checkout, real_data):
     assert command("report", "--format", "csv").out.count("\n") == 2
     for folder in ("results/local/standard", "by-command"):
         assert Verification(folder, STANDARD).passed
+
+
+def test_a_row_has_traces_for_one_seed_and_dropping_them_changes_nothing_else(checkout):
+    assert [path for folder in SUITES for path in publish_rules.spare_traces(folder)] == []
+    before = records.load_all([STANDARD])
+    trace = {"title": "t", "x": "x", "y": "y", "columns": [[1]]}
+    rewrite(lambda values: values.update(traces=[trace]))
+    for path in publish_rules.spare_traces(STANDARD):
+        publish.drop_traces(path)
+    after = records.load_all([STANDARD])
+    assert [own.cell.seed for own in after if own.traces] == [0]
+    assert [own.model_copy(update={"traces": []}) for own in after] == before
