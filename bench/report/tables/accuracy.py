@@ -141,8 +141,10 @@ def notes_on(part: Sequence[Entry], board: Board) -> list[str]:
         counts = ", ".join(f"{label} {trials}" for label, trials in sorted(tuned.items()))
         rest = " The others had none." * any(not entry.cell.trials for entry in part)
         notes.append(f"Tuning trials: {counts}.{rest}")
-    if any(entry.first.pretraining for entry in part):
-        notes.append("A budget of A + B is a pretraining of the encoder, and then the training.")
+    if pretrained := sorted({entry.label for entry in part if entry.first.pretraining}):
+        notes.append(
+            f"From a shared pretraining, the A of a budget A + B: {', '.join(pretrained)}."
+        )
     if any(entry.first.submitted for entry in part):
         notes.append(
             "Not audited: another program gave the answers, and nothing is known of its model, "
