@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median_high
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kshotbench.errors import InputError
-from kshotbench.files import cache_folder, digest
+from kshotbench.files import cache_folder, digest, usual_cache_folder
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -21,15 +21,17 @@ Bytes = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images [n,C,H,W] of bytes in a cache file, stored class after class."""
+    """Images [n,C,H,W] of bytes or vectors [n,F] of float32 in a cache file, class by class."""
 
     digest: str
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, ...]
     classes: tuple[str, ...]
     counts: tuple[int, ...]
     copies: tuple[tuple[int, ...], ...] = ()
     """For each class, the sizes of its sets of near copies, whose rows are adjacent. An episode
     takes at most one image from a set. Empty if every image stands alone."""
+    placeholder: bool = False
+    """Whether there is no file, and every row is the same noise. That is enough to plan a run."""
 
     @cached_property
     def distinct(self) -> tuple[int, ...]:
@@ -38,12 +40,25 @@ class Pixels:
 
     @property
     def path(self) -> Path:
-        return cache_folder() / "banks" / f"{self.digest}.npy"
+        """In the cache, or else in the user's usual cache folder, if that is read-only."""
+        folders = (cache_folder(), usual_cache_folder())
+        paths = [folder / "banks" / f"{self.digest}.npy" for folder in folders]
+        return next(filter(Path.exists, paths), paths[0])
 
-    def read(self) -> Bytes:
+    def read(self) -> NDArray[Any]:
         """A private mapping of the file, so that workers on one machine share its pages."""
-        images: Bytes = np.load(self.path, mmap_mode="c")
-        return images
+        if self.placeholder:
+            noise = np.random.default_rng(int(self.digest, 16)).integers(
+                0, 256, self.image_shape, np.uint8
+            )
+            shape = (sum(self.counts), *self.image_shape)
+            return np.lib.stride_tricks.as_strided(noise, shape, (0, *noise.strides))
+        inputs: NDArray[Any] = np.load(self.path, mmap_mode="c")
+        return inputs
+
+    def as_placeholder(self, image_shape: tuple[int, ...]) -> "Pixels":
+        name = digest("placeholder", self.digest, self.classes, self.counts, image_shape)
+        return replace(self, digest=name, image_shape=image_shape, placeholder=True)
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,10 @@ class Bank:
         parts = [pixels.digest, pixels.image_shape, pixels.classes, pixels.counts, layout]
         optional = {"copies": pixels.copies, "left_out": sorted(self.left_out)}
         return digest(*parts, *(item for item in optional.items() if item[1]))
+
+    @property
+    def holds_vectors(self) -> bool:
+        return len(self.pixels.image_shape) == 1
 
     def without(self, classes: Iterable[int]) -> "Bank":
         """The same pixels, with the classes at these indices left out of their splits."""

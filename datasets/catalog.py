@@ -1,20 +1,22 @@
-"""The datasets, by name or by path."""
+"""The datasets: by name, by path, or from Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from kshotbench.datasets import derived
+from kshotbench.datasets import adjusting, derived
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.builtin import cifar_fs, glyphs, mini_imagenet, omniglot
-from kshotbench.datasets.custom import own
-from kshotbench.datasets.custom.pairs import from_pairs
+from kshotbench.datasets.custom import own, pairs, reading
 from kshotbench.datasets.io.pictures import Preparation
-from kshotbench.datasets.options import Options
+from kshotbench.datasets.options import COLUMN_OPTIONS, Options
 from kshotbench.datasets.resampling import preparation, prepared
 from kshotbench.errors import InputError, unknown
 
-DATASETS: dict[str, Callable[[], Bank]] = {
+Loader = TypeVar("Loader", bound=Callable[[], object])
+
+BUILT_IN: dict[str, Callable[[], Bank]] = {
     "omniglot": omniglot.standard,
     "omniglot:homework": omniglot.homework,
     "omniglot:santoro": omniglot.santoro,
@@ -23,26 +25,58 @@ DATASETS: dict[str, Callable[[], Bank]] = {
     "mini-imagenet": mini_imagenet.load,
     "glyphs": glyphs.load,
 }
+DATASETS: dict[str, Callable[[], object]] = dict(BUILT_IN)
+"""The built-in datasets, and those that plugins registered."""
+HOMEWORK_FILES = ("omniglot_resized", "omniglot_resized.zip")
+READING_OPTIONS = {*COLUMN_OPTIONS, "group_pattern", "keep_duplicates"}
+"""These say how to read a user's data, so a dataset that is already a bank has no use for them."""
 USUAL = Options()
 
 
-def load(dataset: object, options: Options = USUAL, *, planning: bool = False) -> Bank:
+def register_dataset(name: str) -> Callable[[Loader], Loader]:
+    """Make a function's result a dataset that `--dataset` and `--test-dataset` take by name.
+
+    The function has no arguments. It returns (input, label) pairs, a mapping from splits to such
+    pairs, the result of `from_pairs`, or the path of a dataset.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise InputError('A dataset needs a name. Write @register_dataset("name").')
+    if name in BUILT_IN:
+        raise InputError(f"The dataset {name} is built in. Register yours under another name.")
+
+    def register(function: Loader) -> Loader:
+        old = DATASETS.get(name, function)
+        if _file_of(old) != _file_of(function):
+            raise InputError(f"Two files register a dataset called {name}. Rename one.")
+        DATASETS[name] = function
+        return function
+
+    return register
+
+
+def load(
+    dataset: object,
+    options: Options = USUAL,
+    *,
+    planning: bool = False,
+    beside: Sequence[object] = (),
+) -> Bank:
     """The bank of a dataset: a name, a path, a `Bank`, or a torch dataset of (input, label) pairs.
 
     With `planning`, large images are not decoded unless they are cached already. The bank then has
-    the right classes, splits and shape, but is only good for listing and timing cells.
+    the right classes and shape, but its pixels are a placeholder, only good for timing.
+
+    An option that does nothing to this dataset is refused, unless it is for one of those `beside`
+    it: the run's other datasets and test datasets.
     """
-    if isinstance(dataset, Bank):
-        return resized(dataset, options)
-    if not isinstance(dataset, str | Path):
-        return resized(from_pairs(dataset, size=options.image_size), options)
-    name = str(dataset)
-    if name in DATASETS:
-        return resized(DATASETS[name](), options)
-    path = _path(name)
-    if path.name in ("omniglot_resized", "omniglot_resized.zip"):
-        return resized(omniglot.homework(path), options)
-    return _renamed(own.load(path, options))
+    name, source = _resolve(dataset)
+    unused = _unused(source, options)
+    for other in beside:
+        unused = unused and unused & _unused(_resolve(other)[1], options)
+    if unused:
+        title = name or (source.name if isinstance(source, Bank | Path) else "a torch dataset")
+        raise InputError(f"{min(unused)} does nothing to {title}. {_remedy(min(unused))}")
+    return adjusting.adjusted(_read(name, source, options, planning), options, planning)
 
 
 def load_for_testing(
@@ -52,9 +86,8 @@ def load_for_testing(
 
     The test classes of a user's dataset are those of its test split, or else all of them.
     """
-    if name in DATASETS:
-        return prepared(DATASETS[name](), like) if like else load(name, options)
-    return _renamed(own.load(_path(name), options, like, for_testing=True))
+    bank = _read(*_resolve(name), options, planning, like, for_testing=True)
+    return prepared(bank, like, planning) if like else bank
 
 
 def tested_on(bank: Bank, name: str, options: Options = USUAL) -> Bank:
@@ -63,19 +96,63 @@ def tested_on(bank: Bank, name: str, options: Options = USUAL) -> Bank:
 
 
 def resized(bank: Bank, options: Options) -> Bank:
-    old = preparation(bank)
-    if old is None:
-        return bank
-    height, width = (options.image_size or side for side in (old.height, old.width))
-    how = replace(old, height=height, width=width, channels=options.channels or old.channels)
-    if how == old:
-        return bank
-    return replace(prepared(bank, how), name=f"{bank.name} {how.channels}x{height}x{width}")
+    return adjusting.adjusted(bank, options)
 
 
-def _renamed(bank: Bank) -> Bank:
-    """A folder that is called `omniglot` is not the dataset that the published figures are for."""
-    return replace(bank, name=f"./{bank.name}") if bank.name in DATASETS else bank
+def _resolve(dataset: object) -> tuple[str | None, object]:
+    """A dataset's name, if it has one in the catalog, and its bank, path or pairs."""
+    name = None
+    if isinstance(dataset, str | Path) and str(dataset) in DATASETS:
+        name = str(dataset)
+        dataset = DATASETS[name]()
+    if isinstance(dataset, str | Path):
+        path = _path(str(dataset))
+        dataset = omniglot.homework(path) if path.name in HOMEWORK_FILES else path
+    return name, dataset
+
+
+def _read(
+    name: str | None,
+    source: object,
+    options: Options,
+    planning: bool,
+    like: Preparation | None = None,
+    for_testing: bool = False,
+) -> Bank:
+    options = options.model_copy(
+        update={key: getattr(USUAL, key) for key in _unused(source, options)}
+    )
+    if isinstance(source, Bank):
+        return source if not name or name in BUILT_IN else replace(source, name=name)
+    if not isinstance(source, Path):
+        if like:
+            options = options.model_copy(update={"image_size": like.height})
+        return pairs.load(source, name or "custom", options, for_testing)
+    bank = own.load(source, options, like, for_testing, planning)
+    # A folder that is called `omniglot` is not the dataset that the published figures are for.
+    return replace(bank, name=name or (f"./{bank.name}" if bank.name in DATASETS else bank.name))
+
+
+def _unused(source: object, options: Options) -> set[str]:
+    """The reading options that are set, and that this kind of source has no use for."""
+    given = {key for key in READING_OPTIONS if getattr(options, key)}
+    if isinstance(source, Bank):
+        return given
+    if not isinstance(source, Path):
+        return given & {"group_pattern", "split_column"}
+    columns = given.intersection(COLUMN_OPTIONS)
+    return columns if columns and not reading.may_have_a_table(source) else set()
+
+
+def _remedy(option: str) -> str:
+    if option in COLUMN_OPTIONS:
+        return "Unset it: it names a column of a table, such as a CSV."
+    argument = "groups" if option == "group_pattern" else option
+    return f"Unset it: it is for your own files, and `from_pairs` has the argument `{argument}`."
+
+
+def _file_of(function: object) -> object:
+    return getattr(getattr(function, "__code__", None), "co_filename", None)
 
 
 def _path(name: str) -> Path:

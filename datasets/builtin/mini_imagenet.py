@@ -6,17 +6,20 @@ Its images are under ImageNet's terms, so it is never downloaded.
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from kshotbench.datasets.bank import SPLITS, Bank, Split
-from kshotbench.datasets.custom import layouts
+from kshotbench.datasets.custom import csv_files, layouts, tables
+from kshotbench.datasets.custom.listing import Item
 from kshotbench.datasets.io import safe_pickle
 from kshotbench.datasets.io.cache import Classes, cached
 from kshotbench.datasets.io.decoding import decode_classes
 from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.io.sources import Tree, by_content, find, stamp
+from kshotbench.datasets.options import Options
 from kshotbench.errors import DataUnavailable, InputError
 
 log = logging.getLogger("kshotbench")
@@ -81,19 +84,22 @@ def _decode(root: Path, read: Reader) -> Classes:
     return classes
 
 
-def _photos(folder: Path, items: Iterable[layouts.Item]) -> Classes:
+def _photos(folder: Path, items: Iterable[Item]) -> Classes:
     files = defaultdict(list)
     for item in dict.fromkeys(items):
-        files[item.label].append(item.file)
+        files[item.label].append(item.name)
     return decode_classes(Tree(folder), files, Preparation(SIZE, SIZE, 3))
 
 
 def _from_csv(root: Path, split: Split) -> Classes:
-    return _photos(root / "images", layouts.from_table(root / f"{split}.csv"))
+    table = csv_files.read(Tree(root), f"{split}.csv")
+    with ExitStack() as stack:
+        listing = tables.read([table], Tree(root / "images"), Options(), stack)
+    return _photos(root / "images", listing.items)
 
 
 def _from_folders(root: Path, split: Split) -> Classes:
-    return _photos(root / split, layouts.from_folders(Tree(root / split).names, root / split))
+    return _photos(root / split, layouts.from_folders(Tree(root / split).pictures, root / split))
 
 
 def _from_pickle(root: Path, split: Split) -> Classes:

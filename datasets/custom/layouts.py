@@ -1,150 +1,93 @@
-"""Which file belongs to which class, in the layouts that people keep images in."""
+"""Which file belongs to which class, in the folder layouts that people keep images in."""
 
-import csv
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from io import StringIO
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
-from unicodedata import normalize
+from collections.abc import Sequence
 
 from kshotbench.datasets.bank import Split
-from kshotbench.datasets.io.pictures import SUFFIXES
+from kshotbench.datasets.custom.listing import Item
+from kshotbench.datasets.custom.names import some, split_word, splits_of, text
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
 
-SPLIT_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-COLUMNS = {
-    **dict.fromkeys(("file", "filename", "filepath", "path", "image", "imagepath"), "file"),
-    **dict.fromkeys(("label", "class", "classname", "category"), "label"),
-    **dict.fromkeys(("split", "set", "subset"), "split"),
-}
-NOT_READ = (".heic", ".heif", ".avif", ".dng", ".cr2", ".nef", ".arw", ".svg", ".ppm", ".pgm")
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
+"""Inside a class or a split, a folder of this name only holds the files."""
+MASK_FOLDERS = {"masks", "mask", "labels", "annotations", "segmentations"}
+"""Beside such a folder, these hold pictures that are not examples."""
+
+Folders = dict[str, list[str]]
+"""For each file, the names of the folders that it is in, outermost first."""
 
 
-class Item(NamedTuple):
-    file: str
-    label: str
-    split: Split | None
-    group: str
-    """Classes of one group stay in one split. Empty if the class has none."""
+def from_folders(files: Sequence[str], where: object) -> list[Item]:
+    """A folder for each class, perhaps inside families, splits, or a folder that wraps them all.
+
+    Files that are in no class's folder are not among the items.
+    """
+    folders = _unwrapped({file: text(file.replace("\\", "/")).split("/")[:-1] for file in files})
+    folders = _without_image_folders(folders)
+    level, splits = _split_folders(folders, where)
+    items = []
+    for file, parts in folders.items():
+        split = None
+        if splits:
+            if len(parts) <= level or parts[level] not in splits:
+                continue
+            split, parts = splits[parts[level]], parts[:level] + parts[level + 1 :]
+        if parts:
+            items.append(Item(file, "/".join(parts), split, parts[0] if len(parts) > 1 else ""))
+    return items
 
 
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def _text(name: str) -> str:
-    """macOS stores an accent apart from its letter, and other systems do not."""
-    return normalize("NFC", name)
-
-
-def from_folders(names: Sequence[str], where: Path) -> list[Item]:
-    """A folder for each class, perhaps inside groups, splits, or a folder that wraps them all."""
-    suffixes = Counter(PurePosixPath(name.lower()).suffix for name in names)
-    for suffix in filter(suffixes.get, NOT_READ):
-        log.warning("Left out %d %s files. Convert them to PNG or JPEG.", suffixes[suffix], suffix)
-    folders = {
-        name: _text(name).replace("\\", "/").split("/")[:-1] for name in names if is_picture(name)
-    }
-    loose = []
+def _unwrapped(folders: Folders) -> Folders:
     while True:
-        loose += [name for name, parts in folders.items() if not parts]
-        folders = {name: parts for name, parts in folders.items() if parts}
+        folders = {file: parts for file, parts in folders.items() if parts}
         tops = {parts[0] for parts in folders.values()}
         if len(tops) != 1 or all(len(parts) == 1 for parts in folders.values()):
-            break
-        folders = {name: parts[1:] for name, parts in folders.items()}
-    if not folders:
-        raise InputError(f"{where} has no images in folders. Give each class a folder of its own.")
-    splits = _split_folders(folders.values(), where)
-    items = []
-    for name, parts in folders.items():
-        split = splits[parts.pop(0)] if splits else None
-        if parts:
-            items.append(Item(name, "/".join(parts), split, parts[0] if len(parts) > 1 else ""))
-        else:
-            loose.append(name)
-    leaves = Counter(label.rpartition("/")[2] for label in {item.label for item in items})
-    if twins := sorted(leaf for leaf, count in leaves.items() if count > 1 and leaf.isalpha()):
-        log.warning(
-            "Folders named %s are in several groups, and count as different classes.", twins[0]
-        )
-    if loose:
-        log.warning("Left out %d images in no class's folder, such as %s.", len(loose), loose[0])
-    return items
+            return folders
+        folders = {file: parts[1:] for file, parts in folders.items()}
 
 
-def _split_folders(folders: Collection[list[str]], where: Path) -> dict[str, Split]:
-    """The top folders, if they are splits. One alone may be a class or a group, such as trains."""
-    tops = {parts[0] for parts in folders}
-    splits = {top: SPLIT_WORDS[top.lower()] for top in tops if top.lower() in SPLIT_WORDS}
-    if len(splits) < 2:
-        return {}
-    if not any(len(parts) > 1 and parts[0] in splits for parts in folders):
-        if tops == splits.keys():
-            raise InputError(f"The splits in {where} have no folders. Give each class its own.")
-        return {}
-    if others := sorted(tops - splits.keys()):
-        raise InputError(
-            f"{where} has {', '.join(others[:3])} beside the splits {', '.join(sorted(splits))}. "
-            "Move it into one of them, or away."
-        )
-    return splits
+def _without_image_folders(folders: Folders) -> Folders:
+    """CLASS/images/FILE is CLASS/FILE, and seg_train/seg_train/CLASS is seg_train/CLASS."""
+    paths = {tuple(parts) for parts in folders.values()}
+    with_images = {path[:-1] for path in paths if path[1:] and path[-1].lower() in IMAGE_FOLDERS}
+    children = Counter(top for top, _ in {path[:2] for path in paths if path[1:]})
+    nested = {path[0] for path in paths if path[2:]}
+    plain = {}
+    for path in paths:
+        if path[:-1] not in with_images or path[-1].lower() not in MASK_FOLDERS:
+            top, *rest = path
+            if rest[:1] == [top] and children[top] == 1 and nested:
+                rest = rest[1:]
+            plain[path] = [top, *(part for part in rest if part.lower() not in IMAGE_FOLDERS)]
+    return {file: plain[tuple(parts)] for file, parts in folders.items() if tuple(parts) in plain}
 
 
-def from_table(path: Path) -> list[Item]:
-    """A CSV with a column of files, one of labels, and perhaps one of splits."""
-    items = []
-    for line, row in _rows(path):
-        where, split = f"{path}, line {line},", row.get("split", "").lower()
-        if not row.get("file") or not row.get("label"):
-            raise InputError(f"{where} lacks a file or a label. Fill it in, or remove the row.")
-        if "split" in row and split not in SPLIT_WORDS:
-            raise InputError(f"{where} has the split {split!r}. Write train, val or test.")
-        file = row["file"].replace("\\", "/")
-        items.append(Item(file, _text(row["label"]), SPLIT_WORDS.get(split), ""))
-    if not items:
-        raise InputError(f"{path} has no rows under its header. List the images in it.")
-    return items
+def _split_folders(folders: Folders, where: object) -> tuple[int, dict[str, Split]]:
+    """The depth at which the folders are splits, and the split of each, if there is such a depth.
 
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows under the first line that is a header, with whichever separator makes it one."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    for separator in ",;\t|":
-        reader = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error:
-            continue
-        for start, (_, cells) in enumerate(rows[:20]):
-            header = [COLUMNS.get("".join(filter(str.isalpha, cell.lower()))) for cell in cells]
-            if {"file", "label"} <= set(header):
-                return _under(header, cells, rows[start + 1 :], path)
-    raise InputError(f"{path} has no header that names the columns file and label. Add one.")
-
-
-def _under(
-    header: list[str | None], titles: list[str], rows: list[tuple[int, list[str]]], path: Path
-) -> Iterator[tuple[int, dict[str, str]]]:
-    for role in dict.fromkeys(filter(None, header)):
-        if len(twins := [t for t, own in zip(titles, header, strict=True) if own == role]) > 1:
-            raise InputError(f"{path}: {' and '.join(twins)} could each be the {role}. Rename one.")
-    for line, cells in rows:
-        if any(cells[len(header) :]):
+    One such folder alone may be a class or a family, such as trains.
+    """
+    paths = {tuple(parts) for parts in folders.values()}
+    tops, parents = {path[0] for path in paths}, {path[0] for path in paths if path[1:]}
+    splits = splits_of(tops)
+    if len(set(splits.values())) > 1:
+        others = sorted(parents - splits.keys())
+        exact = sum(bool(split_word(name, exactly=True)) for name in splits) > 1
+        if not parents & splits.keys():
+            if tops == splits.keys():
+                return 0, splits  # No file is in a class, so a table must give the labels.
+        elif not others:
+            return 0, splits
+        elif exact or len(others) < len(splits):
             raise InputError(
-                f"{path}, line {line}, has more cells than the header. Quote its text."
+                f"{where} has {some(others, 3)} beside the splits {some(sorted(splits))}. "
+                "Move it into one of them, or away."
             )
-        if any(cells) and cells != titles:
-            padded = zip(header, cells + [""] * len(header), strict=False)
-            yield line, {role: cell for role, cell in padded if role}
+    inner = {path[1] for path in paths if path[1:]}
+    splits = splits_of(inner)
+    if len(set(splits.values())) > 1 and 2 * len(splits) > len(inner) and parents == tops:
+        return 1, splits
+    return 0, {}

@@ -23,6 +23,39 @@ class Draw(NamedTuple):
         return Draw(*(part.gather(1, order) for part in self))
 
 
+class _Copies(NamedTuple):
+    """For each row of a bank, the first row and the size of its set of near copies."""
+
+    firsts: Tensor
+    sizes: Tensor
+
+    @classmethod
+    def of(cls, bank: Bank, device: torch.device | None) -> "_Copies":
+        sizes = torch.tensor([size for sets in bank.pixels.copies for size in sets])
+        firsts = sizes.cumsum(0) - sizes
+        return cls(*(part.repeat_interleave(sizes).to(device) for part in (firsts, sizes)))
+
+    def draw_apart(self, keys: Keys, starts: Tensor, counts: Tensor, count: int) -> Tensor:
+        """[...] -> [...,count] rows of each class, all from different sets, in random order.
+
+        Each is drawn evenly from the rows that are left once the earlier rows' sets are taken out.
+        """
+        numbers = spread(fold(keys, 0), count)
+        # Where each set that was taken out used to be, counted among the rows that are left.
+        rows, gaps, widths = (torch.zeros_like(numbers) for _ in range(3))
+        for index in range(count):
+            pick = below(numbers[..., index], counts)
+            later = gaps > pick[..., None]
+            row = starts + pick + widths.masked_fill(later, 0).sum(-1)
+            size = self.sizes[row]
+            gaps -= later * size[..., None]
+            rows[..., index], widths[..., index] = row, size
+            gaps[..., index] = pick - (row - self.firsts[row])
+            counts = counts - size
+        # Large sets tend to be drawn first, and must not favour the support set.
+        return rows.gather(-1, permutation(fold(keys, 1), count))
+
+
 class Sampler:
     """Draws from one split. Each function takes one key for each episode, on `device`."""
 
@@ -38,6 +71,7 @@ class Sampler:
         self.pool_sizes = torch.tensor([len(pool) for pool in pools]) * self.turns
         self.classes = len(members) * self.turns
         self.fewest_images = bank.fewest_images(split)
+        self.copies = _Copies.of(bank, device) if bank.pixels.copies else None
         self._roomy: dict[int, tuple[Tensor, Tensor]] = {}
 
     def episodes(self, keys: Keys, ways: int, shots: int, queries: int) -> tuple[Draw, Draw]:
@@ -72,10 +106,14 @@ class Sampler:
         members, turns = classes // self.turns, classes % self.turns
         # Two turns of one character get the same key, and so the same drawings in each round.
         # No drawing can then be a query under one turn and in the support set under another.
-        images = distinct(fold(fold(keys, 2)[:, None], members), self.counts[members], count)
-        rows = (self.starts[members, None] + images).mT.flatten(1)
+        class_keys = fold(fold(keys, 2)[:, None], members)
+        starts, counts = self.starts[members], self.counts[members]
+        if self.copies:
+            rows = self.copies.draw_apart(class_keys, starts, counts, count)
+        else:
+            rows = starts[..., None] + distinct(class_keys, counts, count)
         labels = torch.arange(ways, device=keys.device).repeat(len(keys), count)
-        return Draw(rows, turns.repeat(1, count), labels)
+        return Draw(rows.mT.flatten(1), turns.repeat(1, count), labels)
 
     def _pools(self, ways: int) -> tuple[Tensor, Tensor]:
         """The first class and the size of each pool that has enough classes."""

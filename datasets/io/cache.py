@@ -1,70 +1,141 @@
-"""The cache of decoded images, in the user's cache folder."""
+"""The cache of decoded datasets, in the user's cache folder.
+
+A dataset has two files: its array, named by its content, and an index, named by its source. If
+either is missing or damaged, the dataset is decoded again.
+"""
 
 import hashlib
 import inspect
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from numpy.lib.format import write_array_header_1_0
+from numpy.typing import NDArray
+from pydantic import BaseModel, SkipValidation
 
-from kshotbench.datasets.bank import Bytes, Pixels
-from kshotbench.files import cache_folder, digest, replacing, sweep, write_text
+from kshotbench.datasets.bank import Bank, Pixels
+from kshotbench.datasets.io.sources import stamp_files
+from kshotbench.errors import InputError
+from kshotbench.files import cache_folder, digest, replacing, sweep, usual_cache_folder, write_text
 
 log = logging.getLogger("kshotbench")
 
-DECODERS = ("sources.py", "pictures.py", "decoding.py", "../custom/layouts.py")
+DECODERS = ("sources.py", "pictures.py", "depth.py", "decoding.py")
 
-Classes = Mapping[str, Bytes]
-"""The images [n,C,H,W] of each class, by name."""
+Classes = Mapping[str, NDArray[Any]]
+"""The images [n,C,H,W] or the vectors [n,F] of each class, by name."""
+
+
+class Index(BaseModel):
+    bank: Bank
+    warnings: SkipValidation[list[str]]
+    """Those that decoding gave, which are given again at each use."""
+    files: SkipValidation[list[str]]
+    """Further source files, which were only known once the source had been read."""
+    files_stamp: str
+    array_stamp: tuple[int, int]
+    """The array's size and time of change. While they hold, its content is not checked again."""
 
 
 def store(classes: Classes) -> Pixels:
-    """Write images to the cache, with the classes in the order of their names."""
+    """Write images or vectors to the cache, with the classes in the order of their names."""
     names = tuple(sorted(classes))
     counts = tuple(len(classes[name]) for name in names)
-    _, channels, height, width = classes[names[0]].shape
-    shape, checksum = (sum(counts), channels, height, width), hashlib.sha256()
-    for name in names:
-        checksum.update(classes[name].tobytes())
-    content = digest(checksum.hexdigest(), shape)
-    pixels = Pixels(content, (channels, height, width), names, counts)
-    sweep(pixels.path.parent)
-    with replacing(
-        pixels.path
-    ) as file:  # A class at a time, so that the images are never held twice.
-        write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+    first = classes[names[0]]
+    shape = (sum(counts), *first.shape[1:])
+    content = _content_digest((classes[name] for name in names), shape)
+    pixels = Pixels(content, shape[1:], names, counts)
+    path = cache_folder() / "banks" / pixels.path.name
+    sweep(path.parent)
+    header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
+    with replacing(path) as file:
+        write_array_header_1_0(file, header)
+        # A class at a time, so that the images are never held twice.
         file.writelines(classes[name].tobytes() for name in names)
     return pixels
 
 
 def cached(name: str, source: object, decode: Callable[[], Classes]) -> Pixels:
-    """The result of `decode`, which runs again only if `source` or the decoding code changes.
-
-    The warnings that it gave are given again each time.
-    """
-    decoders = (Path(inspect.getfile(decode)), *map(Path(__file__).parent.joinpath, DECODERS))
-    code = [path.read_text("utf-8") for path in decoders]
-    index = cache_folder() / "banks" / f"{digest(source, code)}.json"
-    if index.exists():
-        content, shape, classes, counts, told = json.loads(index.read_bytes())
-        old = Pixels(content, tuple(shape), tuple(classes), tuple(counts))
-        if old.path.exists():
-            for warning in told:
-                log.warning("%s", warning)
-            return old
+    """The result of `decode`, which runs again only if `source` or the decoding code changes."""
+    key = key_of(source, [Path(inspect.getfile(decode))])
+    if bank := recall(key):
+        return bank.pixels
     log.info("Preparing %s. This happens once.", name)
-    warnings = []
+    with recording_warnings() as warnings:
+        pixels = store(decode())
+    remember(key, Bank(name, pixels, ()), warnings)
+    return pixels
+
+
+def key_of(source: object, code: Iterable[Path]) -> str:
+    """The name of the index for a source that these files of code decode."""
+    files = [*code, *map(Path(__file__).with_name, DECODERS)]
+    return digest(source, [path.read_text("utf-8") for path in files])
+
+
+def recall(key: str) -> Bank | None:
+    """The bank that was remembered under a key, if it is whole and its files are unchanged."""
+    for folder in dict.fromkeys([cache_folder(), usual_cache_folder()]):
+        try:
+            checksum, fields = json.loads((folder / "banks" / f"{key}.json").read_bytes())
+            index = Index.model_validate(fields)
+            if checksum != digest(fields) or index.files_stamp != digest(stamp_files(index.files)):
+                continue
+            pixels = index.bank.pixels
+            if index.array_stamp != _array_stamp(pixels):
+                array = pixels.read()
+                if _content_digest(np.array_split(array, 256), array.shape) != pixels.digest:
+                    continue
+                remember(key, index.bank, index.warnings, index.files)
+        except (OSError, ValueError, TypeError, EOFError, InputError):
+            continue
+        for warning in index.warnings:
+            log.warning("%s", warning)
+        return index.bank
+    return None
+
+
+def remember(key: str, bank: Bank, warnings: list[str], files: Iterable[str] = ()) -> None:
+    files = list(files)
+    fields = {
+        "bank": asdict(bank) | {"left_out": sorted(bank.left_out)},
+        "warnings": warnings,
+        "files": files,
+        "files_stamp": digest(stamp_files(files)),
+        "array_stamp": _array_stamp(bank.pixels),
+    }
+    write_text(cache_folder() / "banks" / f"{key}.json", json.dumps([digest(fields), fields]))
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    warnings: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:
-        warnings.extend([record.getMessage()] * (record.levelno == logging.WARNING))
+        if record.levelno == logging.WARNING:
+            warnings.append(record.getMessage())
         return True
 
     log.addFilter(keep)
     try:
-        new = store(decode())
+        yield warnings
     finally:
         log.removeFilter(keep)
-    write_text(index, json.dumps([new.digest, new.image_shape, new.classes, new.counts, warnings]))
-    return new
+
+
+def _content_digest(parts: Iterable[NDArray[Any]], shape: tuple[int, ...]) -> str:
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part.tobytes())
+    return digest(checksum.hexdigest(), shape)
+
+
+def _array_stamp(pixels: Pixels) -> tuple[int, int]:
+    status = pixels.path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -4,19 +4,22 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
 import loky
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from kshotbench.console import bars
 from kshotbench.datasets.bank import Bytes
 from kshotbench.datasets.io.cache import Classes
-from kshotbench.datasets.io.pictures import Preparation, prepare
+from kshotbench.datasets.io.pictures import Preparation, is_deep, prepare, sample_values
 from kshotbench.datasets.io.sources import Tree
 from kshotbench.errors import InputError
 
@@ -26,6 +29,11 @@ SMALLEST_SIDE, USUAL_SIDE = 16, 84
 CHUNK = 64
 WORTH_WORKERS = 50_000_000
 """Source pixels, counting 10,000 for opening each file, from which workers repay their start."""
+PLANNING_BYTES = 64 << 20
+"""Decoding more than this is not worth the wait if a run is only being planned."""
+
+Arrays = list[NDArray[Any]]
+Read = Callable[[Image.Image], NDArray[Any]]
 
 
 def check_size(count: int, side: int, channels: int) -> None:
@@ -40,48 +48,75 @@ def check_size(count: int, side: int, channels: int) -> None:
         )
 
 
-def survey(tree: Tree, names: Sequence[str]) -> tuple[int, int]:
-    """From the headers alone: a side that suits the images, and whether 1 channel or maybe 3."""
-    sides, channels = [], 1
+class Survey(NamedTuple):
+    """What the headers of some image files tell."""
+
+    side: int
+    """A side that suits the images."""
+    channels: int
+    """1 if all are grey, and 3 if some may not be."""
+    deep: list[str]
+    """The files with more than 8 bits a channel."""
+    pixels: int
+    """In all the files together."""
+
+
+def survey(tree: Tree, names: Sequence[str]) -> Survey:
+    sides, channels, deep, pixels = [], 1, [], 0
     for name in names:
         with tree.picture(name) as image:
             sides.append(min(image.size))
+            pixels += image.width * image.height
             channels = max(channels, 1 if image.mode.startswith(("1", "L", "I", "F")) else 3)
-    return max(SMALLEST_SIDE, min(USUAL_SIDE, int(median(sides)))), channels
+            if is_deep(image):
+                deep.append(name)
+    return Survey(usual_side(sides), channels, deep, pixels)
+
+
+def usual_side(sides: Sequence[int]) -> int:
+    return max(SMALLEST_SIDE, min(USUAL_SIDE, int(median(sides))))
+
+
+def sample_deep(tree: Tree, names: Sequence[str]) -> Arrays:
+    """What it takes to choose one scale for these deep images."""
+    return _read_all(tree, names, sample_values, "Measuring images")
 
 
 def decode(tree: Tree, names: Sequence[str], how: Preparation) -> list[Bytes]:
-    images: list[Bytes] = []
-    with bars() as progress, closing(_chunks(tree, names, how)) as chunks:
-        task = progress.add_task("Decoding images", total=len(names))
-        for chunk in chunks:
-            images += chunk
-            progress.advance(task, len(chunk))
-    return images
+    return _read_all(tree, names, partial(prepare, how=how), "Decoding images")
 
 
-def _chunks(
-    tree: Tree, names: Sequence[str], how: Preparation
-) -> Generator[list[Bytes], None, None]:
+def _read_all(tree: Tree, names: Sequence[str], read: Read, title: str) -> Arrays:
+    arrays: Arrays = []
+    if names:
+        with bars() as progress, closing(_chunks(tree, names, read)) as chunks:
+            task = progress.add_task(title, total=len(names))
+            for chunk in chunks:
+                arrays += chunk
+                progress.advance(task, len(chunk))
+    return arrays
+
+
+def _chunks(tree: Tree, names: Sequence[str], read: Read) -> Generator[Arrays, None, None]:
     chunks = [names[start : start + CHUNK] for start in range(0, len(names), CHUNK)]
     with tree.picture(names[len(names) // 2]) as image:
         work = len(names) * (image.width * image.height + 10_000)
     if work < WORTH_WORKERS or len(chunks) == 1:
-        yield from (_decode(tree, how, chunk) for chunk in chunks)
+        yield from (_read(tree, read, chunk) for chunk in chunks)
         return
     workers = loky.ProcessPoolExecutor(initializer=_end_with, initargs=(os.getpid(),))
     try:
-        yield from workers.map(partial(_decode_at, tree.path, how), chunks)
+        yield from workers.map(partial(_read_at, tree.path, tree.shown_as, read), chunks)
     finally:
         workers.shutdown(kill_workers=True)
 
 
-def _decode(tree: Tree, how: Preparation, names: Sequence[str]) -> list[Bytes]:
-    images = []
+def _read(tree: Tree, read: Read, names: Sequence[str]) -> Arrays:
+    arrays = []
     for name in names:
         with tree.picture(name) as image:
-            images.append(prepare(image, how))
-    return images
+            arrays.append(read(image))
+    return arrays
 
 
 def _end_with(parent: int) -> None:
@@ -97,12 +132,12 @@ def _end_with(parent: int) -> None:
 _tree_of_this_worker = cache(Tree)
 
 
-def _decode_at(path: Path, how: Preparation, names: Sequence[str]) -> list[Bytes]:
-    return _decode(_tree_of_this_worker(path), how, names)
+def _read_at(path: Path, shown_as: Path, read: Read, names: Sequence[str]) -> Arrays:
+    return _read(_tree_of_this_worker(path, shown_as), read, names)
 
 
 def decode_classes(tree: Tree, files: Mapping[str, Sequence[str]], how: Preparation) -> Classes:
     """The images of each class, from the names of its files. `how` must give the channels."""
     names = [name for own in files.values() for name in own]
-    images = iter(decode(tree, names, how) if names else ())
+    images = iter(decode(tree, names, how))
     return {label: np.stack([next(images) for _ in own]) for label, own in files.items()}

@@ -1,5 +1,7 @@
 """From an image file, however it was saved, to the pixels that a person sees in it."""
 
+import re
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +10,24 @@ from typing import IO
 from zipfile import BadZipFile
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from kshotbench.datasets.bank import Bytes
+from kshotbench.datasets.io import depth
 from kshotbench.errors import InputError
 
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+COMMON_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+REFUSED_FORMATS = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
+"""Pillow can hand these to another program, such as Ghostscript, or only reads their headers."""
+_EXTENSIONS = Image.registered_extensions()
+FORMATS = tuple(
+    dict.fromkeys([*COMMON_FORMATS, *(f for f in Image.ID if f not in REFUSED_FORMATS)])
+)
+SUFFIXES = tuple(suffix for suffix, name in _EXTENSIONS.items() if name in (*FORMATS, "MPO"))
 MOST_PIXELS = 250_000_000
-UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, BadZipFile, zlib.error)
+UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error)
+DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+"""Pillow's names for colour that is stored in 16 bits, with the order of its two bytes."""
 
 
 @dataclass(frozen=True)
@@ -36,17 +47,22 @@ class Preparation:
 
 
 @contextmanager
-def opened(file: IO[bytes], name: str) -> Iterator[Image.Image]:
+def opened(file: IO[bytes], name: str, formats: tuple[str, ...] = FORMATS) -> Iterator[Image.Image]:
     """Only the header is read at first. Errors inside the block are told as the file's."""
     usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # Ours is the limit that counts.
     try:
-        with file, Image.open(file, formats=FORMATS) as image:
+        with file, Image.open(file, formats=formats) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise InputError(
                     f"{name} has {image.width}x{image.height} pixels, and the limit is "
                     f"{MOST_PIXELS:,}. Scale it down."
                 )
             yield image
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{name} is unreadable: it is damaged, or in no format that Pillow knows. "
+            "Convert it to PNG, or remove it."
+        ) from None
     except UNREADABLE:
         raise InputError(f"{name} is cut off or unreadable. Replace it or remove it.") from None
     finally:
@@ -56,9 +72,11 @@ def opened(file: IO[bytes], name: str) -> Iterator[Image.Image]:
 def prepare(image: Image.Image, how: Preparation) -> Bytes:
     """-> [C,H,W]"""
     image.draft(None, (8 * how.width, 8 * how.height))  # A large JPEG decodes at a smaller scale.
+    if is_deep(image):
+        image = _eight_bits(image, how.value_range)
     ImageOps.exif_transpose(image, in_place=True)
     resampling = Image.Resampling.LANCZOS if how.filtered else Image.Resampling.NEAREST
-    image = _opaque(_eight_bits(image)).resize((how.width, how.height), resampling, reducing_gap=3)
+    image = opaque(image).resize((how.width, how.height), resampling, reducing_gap=3)
     if how.channels:
         image = image.convert("L" if how.channels == 1 else "RGB")
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
@@ -73,19 +91,52 @@ def restore(planes: Bytes, inverted: bool) -> Image.Image:
     return Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image, dtype=np.float32)
-    if image.mode == "F":
-        values = np.nan_to_num(values) * (255 if values.max() <= 1 else 1)
-    else:
-        values = np.where(values == image.info.get("transparency", -1), 255, values / 257)
-    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits a channel. The header is enough to tell."""
+    return image.mode.startswith(("I", "F")) or bool(DEEP_COLOUR.fullmatch(_stored_mode(image)))
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def deep_values(image: Image.Image) -> depth.Values:
+    """The upright values of a deep image, as [H,W] or [H,W,channels]."""
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(ImageOps.exif_transpose(image))
+    # Pillow keeps only the high byte of deep colour. Told the opposite order, it gives the low one.
+    stored = _stored_mode(image)
+    order = stored[-1].replace("N", "L" if sys.byteorder == "little" else "B")
+    swapped = stored[:-1] + {"L": "B", "B": "L"}[order]
+    assert isinstance(image, ImageFile.ImageFile) and image.fp
+    twin = Image.open(image.fp, formats=FORMATS)
+    twin.tile = [
+        tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+        for tile in twin.tile
+    ]
+    low, high = (np.asarray(ImageOps.exif_transpose(own), np.uint16) for own in (twin, image))
+    return high << 8 | low
+
+
+def sample_values(image: Image.Image) -> depth.Values:
+    """What `depth.choose_range` needs to know of a deep image."""
+    return depth.sample(np.atleast_3d(deep_values(image))[..., :3])
+
+
+def _stored_mode(image: Image.Image) -> str:
+    tiles = getattr(image, "tile", None)
+    arguments = tiles[0][3] if tiles else ""
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _eight_bits(image: Image.Image, value_range: depth.Range | None) -> Image.Image:
+    """Pillow's own conversion clips deep images, or leaves them nearly black."""
+    values = deep_values(image)
+    scaled = depth.to_bytes(values, value_range)
+    if values.ndim == 2 and "transparency" in image.info:
+        scaled[values == image.info["transparency"]] = 255
+    if image.mode == "RGBA":
+        scaled[..., 3] = values[..., 3] >> 8
+    return Image.fromarray(scaled)
+
+
+def opaque(image: Image.Image) -> Image.Image:
     """On white, unless all that is drawn is white."""
     if not image.has_transparency_data:
         return image.convert("L" if image.mode in ("1", "L") else "RGB")

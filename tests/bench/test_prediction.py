@@ -1,8 +1,10 @@
 import csv
 import io
+import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -10,9 +12,11 @@ from PIL import Image
 import kshotbench
 from helpers import command, folder_of, save
 from kshotbench import InputError
-from kshotbench.bench.commands.predict import _support
+from kshotbench.bench.commands.predict import _prepared
 from kshotbench.bench.store import records
 from kshotbench.datasets import catalog, resampling
+from kshotbench.datasets.custom import reading
+from kshotbench.datasets.custom.examples import Examples
 
 METHODS = ["protonet", "matchingnet", "r2d2", "finetune", "nearest", "lstm-mann", "ntm-mann"]
 
@@ -73,8 +77,55 @@ def test_a_method_tied_to_its_task_says_so(trained):
         kshotbench.predict(trained["lstm-mann"], "support", "new")
     shutil.rmtree("support/d")
     assert len(kshotbench.predict(trained["lstm-mann"], "support", "new")) == 4
-    with pytest.raises(InputError, match="holds 16 examples"):
-        kshotbench.predict(trained["ntm-mann"], "support", "new")
+    assert len(kshotbench.predict(trained["ntm-mann"], "support", "new")) == 4
+
+
+def test_every_file_is_labelled_or_named(trained):
+    photos({"a": 1, "b": 1})
+    image, latin = Image.open("new/b.png"), os.fsdecode(b"caf\xe9")
+    for name in ("b.ppm", "b.jp2", f"{latin}/b.tga", "no suffix"):
+        save(image, f"new/{name}", format=None if "." in name else "PNG")
+    Path("new/photo.heic").write_text("not readable")
+    Path("support/a/notes.txt").write_text("no image")
+    Path("support/b").rename(f"support/{latin}")
+    outcome = command("predict", "--model", trained["nearest"], "--support", "support", "new")
+    labels = [row["label"] for row in csv.DictReader(io.StringIO(outcome.out))]
+    assert labels == ["a", *["caf%E9"] * 5]
+    assert "new/photo.heic" in outcome.err and "support/a/notes.txt" in outcome.err
+
+
+def test_images_in_memory_get_the_answers_of_their_files(trained):
+    photos({"a": 2, "b": 2})
+    run, files = trained["nearest"], ["new/a.png", "new/b.png"]
+    expected = kshotbench.predict(run, "support", files)
+    pictures = list(map(Image.open, files))
+    pixels = np.stack(pictures)
+    planes = torch.tensor(pixels).permute(0, 3, 1, 2)
+    pairs = [(Image.open(path), path.parent.name) for path in Path("support").glob("*/*")]
+    for images in (pictures, pixels, planes, planes / 255, [files[0], pixels[1]]):
+        for support in ("support", pairs):
+            frame = kshotbench.predict(run, support, images)
+            assert frame[["label", "probability"]].equals(expected[["label", "probability"]])
+    assert frame["path"].tolist() == ["new/a.png", "input 1"]
+    assert kshotbench.predict(run, "support", pictures[1])["label"].tolist() == ["b"]
+    with pytest.raises(InputError, match="takes images, not vectors of 5"):
+        kshotbench.predict(run, "support", np.ones(5))
+
+
+def test_deep_images_keep_the_scale_of_the_training_data():
+    """The classes differ in brightness alone, which a scale for each image would hide."""
+    texture = np.random.default_rng(0).integers(0, 300, (60, 16, 16))
+    for index, values in enumerate(texture):
+        save((values + 250 * (index % 15)).astype("u2"), f"deep/c{index % 15}/{index}.tif")
+    kshotbench.run(dataset="deep", methods=["nearest"], tasks=["2w1s"], episodes=2, out="out")
+    bank, origin = catalog.load("deep"), records.load(next(Path("out").glob("records/*"))).origin
+    assert origin.value_range == bank.value_range == (0, 3799)
+    for name in ("c0", "c7"):
+        shutil.copytree(f"deep/{name}", f"support/{name}")
+    with reading.listed(Path("support")) as listing:
+        (images,) = _prepared([Examples(listing)], origin)
+    stored = {image.tobytes() for image in bank.pixels.read()}
+    assert len(images) == 8 and all(image.tobytes() in stored for image in images)
 
 
 def test_bad_input_is_named(trained):
@@ -104,6 +155,6 @@ def test_original_drawings_are_prepared_as_in_training(real_data, name):
             with tree.picture(next(file for file in tree.names if label in file)) as image:
                 save(image, f"support/{character}/drawing.png")
     assert Image.open("support/0/drawing.png").size == (105, 105)
-    _, images, labels = _support(Path("support"), resampling.preparation(bank))
-    stored = torch.tensor(bank.pixels.read()[[0, 20]])
-    assert torch.equal((images[0] * 255).round().byte(), stored[labels])
+    with reading.listed(Path("support")) as listing:
+        images = Examples(listing).prepared(resampling.preparation(bank))
+    assert np.array_equal(images, bank.pixels.read()[[0, 20]])

@@ -1,5 +1,6 @@
 """Layouts, splits and leaks in a user's own dataset."""
 
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -53,7 +54,9 @@ def test_given_splits_are_kept():
 
 
 def test_the_same_classes_in_train_and_test_are_split_by_class_instead():
-    folder_of("d", {f"{split}/{name}": 2 for split in ("train", "test") for name in NAMES})
+    folder_of("d/train", dict.fromkeys(NAMES, 4))
+    for file in Path("d/train").glob("*/[23].png"):
+        os.renames(file, Path("d/test", *file.parts[2:]))
     outcome = command("data", "d")
     assert "split by class instead" in outcome.err
     assert "6 classes, 24 images" in outcome.out and "(2w3s)" in outcome.out
@@ -107,13 +110,18 @@ def test_a_split_column():
         ("file,label\n\na.png,", "line 3, lacks"),
         ("file,label\na.png,x,y", "more cells"),
         ("file,label,class\na.png,x,y", "label and class"),
-        ("file,label,split\na.png,x,holdout", "'holdout'"),
+        ("file,label,split\na.png,x,other", "line 2, has the split 'other'"),
+        ('file,label\na.png,x\na.png,"y\na.png,z\n', "line 3, opens a quote"),
+        ('file,label,note\na.png,x,"1\na.png,y,"2\na.png,z,3', "line 2, opens a quote"),
+        ("photo,kind,owner\na.png,x,y", "columns photo, kind, owner.*label_column"),
+        ("file,label\n" + "".join(f"a.png,{n}.5\n" for n in range(9)), "measurements"),
         ("file,label\nnone.png,x", r"none\.png: No such file"),
         ("file,label\na.png,\xe9", "CSV UTF-8"),
     ],
 )
 def test_mistakes_in_a_csv_are_named(text, words):
     Path("t.csv").write_bytes(text.encode("cp1252"))
+    Path("a.png").touch()
     with pytest.raises(InputError, match=words):
         catalog.load("t.csv")
 
@@ -130,10 +138,19 @@ def test_identical_images_are_left_out_and_named_every_time():
     assert catalog.load("d", Options(keep_duplicates=True)).pixels.counts == (4, 3, 4)
 
 
-def test_a_class_that_is_too_small_is_named_with_its_count():
-    folder_of("d", dict.fromkeys("abcdefgh", 6) | {"rare part": 3})
+def test_small_classes_are_not_dealt_to_the_few_held_out_places():
+    rare = {f"rare {index}": 3 for index in range(5)}
+    bank = catalog.load(folder_of("d", {f"c{index}": 8 for index in range(15)} | rare))
+    assert {splits(bank)[name] for name in rare} == {"train"}
+    for split in SPLITS:
+        bank.serving(5, 15).require(split, 5, 8)
+    assert "(5w7s)" in command("data", "d").out
+
+
+def test_classes_that_are_all_too_small_are_named_with_their_counts():
+    folder_of("d", dict.fromkeys("abcdefghi", 3))
     outcome = command("run", "--dataset", "d", "--task", "2w5s")
-    assert outcome.status == 2 and "rare part has 3" in outcome.err
+    assert outcome.status == 2 and "has 3" in outcome.err
 
 
 def test_training_on_one_dataset_and_testing_on_another(caplog):

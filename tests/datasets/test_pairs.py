@@ -7,6 +7,8 @@ from torch.utils.data import TensorDataset
 import kshotbench
 from helpers import needs_learn2learn
 from kshotbench import InputError, from_pairs
+from kshotbench.datasets import catalog
+from kshotbench.datasets.options import Options
 from kshotbench.methods.l2l import algorithms
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), "uint8")
@@ -52,3 +54,29 @@ def test_learn2learn_runs_on_a_meta_dataset():
     frame = kshotbench.run(dataset=data, methods=methods, tasks=["2w1s"], settings=small, jobs=1)
     assert frame["method"].tolist() == methods
     assert frame["transductive"].all() and (frame["audit"] == "passed").all()
+
+
+def test_rows_may_be_dicts():
+    rows = [{"image": x, "id": 0, "label": y} for x, y in zip(IMAGES, LABELS, strict=True)]
+    assert from_pairs(rows).digest == from_pairs(TensorDataset(PLANES, LABELS)).digest
+    rows = [{"photo": row["image"], "kind": row["label"]} for row in rows]
+    with pytest.raises(InputError, match="'photo', 'kind'"):
+        from_pairs(rows)
+    bank = catalog.load(rows, Options(input_column="photo", label_column="kind"))
+    assert len(bank.splits) == 25
+
+
+@pytest.mark.parametrize("targets", [LABELS + 0.5, torch.eye(100), LABELS / 0])
+def test_targets_that_name_no_class_are_refused(targets):
+    with pytest.raises(InputError, match=r"row 0 has the label .* names no class"):
+        from_pairs(TensorDataset(PLANES, targets))
+
+
+def test_splits_of_the_same_classes_are_refused():
+    noise = torch.rand(2, *PLANES.shape, generator=torch.Generator().manual_seed(0)) / 4
+    first, second = (TensorDataset(PLANES[LABELS * 4] / 400 + own, LABELS) for own in noise)
+    with pytest.raises(InputError, match="look alike in different splits"):
+        from_pairs({"train": first, "test": second})
+    named = {"train": [(IMAGES[0], "cat"), (IMAGES[1], "dog")], "test": [(IMAGES[2], "Cat")]}
+    with pytest.raises(InputError, match="The class Cat is in test"):
+        from_pairs(named)

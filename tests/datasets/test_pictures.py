@@ -2,7 +2,9 @@
 
 import shutil
 import unicodedata
+import zlib
 from pathlib import Path
+from struct import pack
 
 import numpy as np
 import pytest
@@ -153,3 +155,63 @@ def test_limits_are_met_before_any_decoding(monkeypatch, module, limit, words):
     monkeypatch.delattr(decoding, "prepare")
     with pytest.raises(InputError, match=words):
         catalog.load("a")
+
+
+def drawings(folder, suffix, change=lambda values: values):
+    """Grey images that get brighter from class to class, and together run from 0 to 255."""
+    values = np.random.default_rng(0).integers(0, 106, (4, 3, 16, 16))
+    for kind, index in np.ndindex(4, 3):
+        pixels = (values[kind, index] + 50 * kind).astype("uint8")
+        save(change(pixels), f"{folder}/{kind}/{index}.{suffix}")
+    return catalog.load(folder)
+
+
+@pytest.mark.parametrize(
+    "suffix,change,value_range",
+    [
+        ("pgm", lambda x: x, None),
+        ("jp2", lambda x: x, None),
+        ("tif", lambda x: (x / 255 * 4095).round().astype("u2"), (0, 4095)),
+        ("tif", lambda x: x.astype("i4"), (0, 255)),
+        ("tif", lambda x: x.astype("i4") * 8 - 1000, (-1000, 1040)),
+        ("tif", lambda x: (x / 255).astype("f4"), (0, 1)),
+        ("tif", lambda x: (x.astype("f4") - 128) / 64, (-2, 127 / 64)),
+    ],
+)
+def test_one_scale_serves_a_whole_dataset(suffix, change, value_range):
+    bank = drawings("deep", suffix, change)
+    assert bank.digest == drawings("clean", "png").digest and bank.value_range == value_range
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -3.4e38, 65535])
+def test_a_missing_or_hot_pixel_does_not_set_the_scale(odd):
+    def change(pixels):
+        values = pixels.astype("f4")
+        values.flat[1 : 1 + (pixels.sum() % 4 == 0)] = odd
+        return values
+
+    bank = drawings("deep", "tif", change)
+    assert bank.value_range == (0, 255)
+    assert abs(bank.pixels.read().mean() - drawings("clean", "png").pixels.read().mean()) < 0.5
+
+
+def test_colour_of_twelve_bits_keeps_its_low_byte():
+    def chunk(kind, data):
+        return pack(">I", len(data)) + kind + data + pack(">I", zlib.crc32(kind + data))
+
+    pixels = colour()
+    rows = b"".join(b"\0" + (row.astype("u2") * 16).astype(">u2").tobytes() for row in pixels)
+    header = chunk(b"IHDR", pack(">IIBBBBB", 24, 24, 16, 2, 0, 0, 0))
+    content = header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    Path("d/a").mkdir(parents=True)
+    Path("d/a/0.png").write_bytes(b"\x89PNG\r\n\x1a\n" + content)
+    assert np.array_equal(catalog.load("d").pixels.read()[0], pixels.transpose(2, 0, 1))
+
+
+def test_postscript_is_never_handed_to_another_program():
+    folder_of("d", {"a": 2, "b": 2})
+    save(colour(), "d/a/figure.eps")
+    assert catalog.load("d").pixels.counts == (2, 2)
+    Path("d/a/figure.eps").rename("d/a/figure.png")
+    with pytest.raises(InputError, match=r"figure\.png is unreadable"):
+        catalog.load("d")

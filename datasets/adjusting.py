@@ -1,0 +1,35 @@
+"""The options that change a bank once it is loaded: its size, its mirror images and its turns."""
+
+from dataclasses import replace
+
+from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.options import Options
+from kshotbench.datasets.resampling import preparation, prepared
+from kshotbench.errors import InputError
+
+IMAGE_OPTIONS = ("image_size", "channels", "mirror", "quarter_turns")
+
+
+def adjusted(bank: Bank, options: Options, planning: bool = False) -> Bank:
+    """A bank at another size gets another name, as published figures no longer apply to it.
+
+    `quarter_turns = false` leaves the bank alone: it is the methods that then train without turns.
+    """
+    old = preparation(bank)
+    if old is None:
+        for option in (option for option in IMAGE_OPTIONS if getattr(options, option)):
+            raise InputError(f"{bank.name} holds vectors, and {option} is for images. Unset it.")
+        return bank
+    height, width = (options.image_size or side for side in (old.height, old.width))
+    how = replace(old, height=height, width=width, channels=options.channels or old.channels)
+    if how != old:
+        name = f"{bank.name} {how.channels}x{height}x{width}"
+        bank = replace(prepared(bank, how, planning), name=name)
+    if options.quarter_turns and "train" not in bank.turned:
+        if height != width:
+            raise InputError(
+                f"quarter_turns needs square images, and those of {bank.name} are "
+                f"{height}x{width}. Set image_size."
+            )
+        bank = replace(bank, turned=("train", *bank.turned))
+    return bank if options.mirror is None else replace(bank, photos=options.mirror)
