@@ -22,6 +22,7 @@ def gather(records: Sequence[Record]) -> list[Entry]:
         name = cell.dataset.name
         dataset = name if versions[name] == 1 else f"{name} ({cell.dataset.digest[:6]})"
         method = cell.method + " (submitted)" * (record.submitted and cell.method in run_here)
+        method += f" (trained at {cell.train_task})" if cell.train_task else ""
         return dataset, cell.protocol, task.strings, task.ways, task.shots, task.length, method
 
     entries = []
@@ -40,7 +41,7 @@ def _labels(method: str, namesakes: Sequence[Record]) -> list[str]:
     known: list[dict[str, object]] = [
         dict(r.cell.settings) if alone else facts(r.cell) for r in namesakes
     ]
-    kinds = group(indices, lambda index: tuple(_remarks(namesakes[index].cell)))
+    kinds = group(indices, lambda index: bool(namesakes[index].cell.trials))
     varying = set[str]().union(*(_varying([known[i] for i in own]) for own in kinds.values()))
     shown = [
         set(record.changed) - (IN_COLUMNS - varying) - set(record.tuned) for record in namesakes
@@ -51,7 +52,7 @@ def _labels(method: str, namesakes: Sequence[Record]) -> list[str]:
     def label(index: int) -> str:
         values = known[index]
         named = [f"{key}={public(values[key])}" for key in sorted(shown[index] & values.keys())]
-        return " ".join([method, *_remarks(namesakes[index].cell), *named])
+        return " ".join([method, *["(tuned)"] * bool(namesakes[index].cell.trials), *named])
 
     for twins in group(indices, label).values():
         differing = _varying([known[index] for index in twins])
@@ -64,11 +65,6 @@ def _labels(method: str, namesakes: Sequence[Record]) -> list[str]:
         f"{text} ({digest(values)[:6]})" if counts[text] > 1 else text
         for text, values in zip(labels, known, strict=True)
     ]
-
-
-def _remarks(cell: Cell) -> list[str]:
-    remarks = ["(tuned)"] if cell.trials else []
-    return [*remarks, f"(trained at {cell.train_task})"] if cell.train_task else remarks
 
 
 def facts(cell: Cell) -> dict[str, object]:
