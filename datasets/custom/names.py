@@ -16,16 +16,18 @@ SPLIT_WORDS: dict[str, Split] = {
     "trainval": "train",
 }
 _AFFIXES = re.compile(r"^meta|(set|data|dataset|images|split)$")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")
+"""Terminal colours and control characters."""
 
 
 def text(name: str) -> str:
     """A name as a label. macOS stores an accent apart from its letter, and other systems do not."""
-    return normalize("NFC", printable(name))
+    return normalize("NFC", _INVISIBLE.sub("", printable(name)))
 
 
 def words(name: str) -> list[str]:
     """The words and numbers of `seg_train`, `SegTrain` or `train2017`, in lower case."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
@@ -48,12 +50,26 @@ def splits_of(names: Iterable[str]) -> dict[str, Split]:
     }
 
 
-def spelling_key(name: str) -> str:
+def spelling_key(name: str, plurals: bool = True) -> str:
     """The same for names that differ in case, accents, separators, leading zeros or a plural s."""
     key = re.sub("[\u0300-\u036f]", "", normalize("NFKD", name)).casefold()
     key = re.sub(r"(?<!\d)0+(?=\d)", "", key)
     key = re.sub(r"(?<=[^\W\d_])[\s_.-]+|[\s_.-]+(?=[^\W\d_])", "", key).strip()
-    return re.sub(r"(?<=[a-z]{2}[a-rt-z])s$", "", key)
+    return re.sub(r"(?<=[a-z]{2}[a-rt-z])s$", "", key) if plurals else key
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """For each rarer way in which a label was typed, such as APPLE beside apple, the usual one.
+
+    Short names are left alone, since the letters a and A may well be two classes.
+    """
+    usual: dict[str, str] = {}
+    changes = {}
+    for label, _ in sorted(Counter(labels).items(), key=lambda pair: (-pair[1], pair[0])):
+        key = spelling_key(label, plurals=False)
+        if re.search("[a-z]{3}", key) and usual.setdefault(key, label) != label:
+            changes[label] = usual[key]
+    return changes
 
 
 def unify_spellings(splits: Mapping[str, Set[Split | None]]) -> dict[str, str]:

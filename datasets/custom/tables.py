@@ -16,7 +16,7 @@ from kshotbench.datasets.custom import columns, vectors
 from kshotbench.datasets.custom.columns import ImageFile, Table
 from kshotbench.datasets.custom.image_finder import ImageFinder
 from kshotbench.datasets.custom.listing import Item, Listing
-from kshotbench.datasets.custom.names import some, splits_of, text
+from kshotbench.datasets.custom.names import some, splits_of, text, usual_spellings
 from kshotbench.datasets.io.archives import repacked
 from kshotbench.datasets.io.pictures import SUFFIXES
 from kshotbench.datasets.io.sources import Tree
@@ -77,6 +77,7 @@ def read(
             )
     if labelled:
         _refuse_measurements([item.label for item in listing.items], tables[0].where)
+        listing.items = _without_slips(listing.items)
     return listing
 
 
@@ -244,6 +245,15 @@ def _stored_files(
     for number, (item, file) in enumerate(examples):
         items.append(item._replace(name=f"row {number}/{Path(file.name).name or 'image'}"))
         yield items[-1].name, file.content
+
+
+def _without_slips(items: list[Item]) -> list[Item]:
+    usual = usual_spellings(item.label for item in items)
+    if not usual:
+        return items
+    changes = (f"{old} is {new}" for old, new in usual.items())
+    log.warning("Some labels are typed in several ways: %s.", some(changes, 3))
+    return [item._replace(label=usual.get(item.label, item.label)) for item in items]
 
 
 def _refuse_measurements(labels: list[str], where: str) -> None:

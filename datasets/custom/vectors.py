@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,11 @@ NUMBER = re.compile(r"[-+\u2212($£€\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)$£
 """What a person would take for a number. One that cannot be read is refused, not passed over."""
 DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+|\d+,\d+[eE][-+]?\d+)")
 """A comma that cannot be one between thousands."""
+THOUSANDS = re.compile(
+    r"(?P<whole>[-+]?\d{1,3}(?P<mark>[.,' ])\d{3}((?P=mark)\d{3})*)"
+    r"(?!(?P=mark))[.,](?P<fraction>\d+)"
+)
+"""Such as 1,234.5 or 1.234,5, where the two marks leave no doubt."""
 LIST = re.compile(r"\[[-+\d.,eE\s]+\]")
 NOT_FEATURES = {"id", "index", "idx", "unnamed", "row", "fold", "label", "class", "target"}
 """Words in the titles of numbers that describe the table, and would give the class away."""
@@ -73,7 +79,9 @@ class RowReader:
         )
 
     def _number(self, cell: str, title: str, where: str) -> float:
-        plain = cell.replace("\u2212", "-")
+        plain = normalize("NFKC", cell).replace("\u2212", "-")
+        if grouped := THOUSANDS.fullmatch(plain):
+            return float(f"{grouped['whole'].replace(grouped['mark'], '')}.{grouped['fraction']}")
         try:
             # Beside decimal commas a point may be between thousands, so it is not taken either.
             return float(plain.replace(".", "?").replace(",", ".") if self.decimal_comma else plain)

@@ -87,6 +87,13 @@ def test_a_bad_number_is_named(cell, words):
         catalog.load("t.csv")
 
 
+@pytest.mark.parametrize("cells", ["-1,234.5;0.25", "-1.234,5;0,25", "\u22121\xa0234,5;2,5e-1"])
+def test_numbers_and_labels_as_they_are_typed(cells):
+    Path("t.csv").write_text(f"a;b;label\n1;1;fig\n{cells};FIG.\n2;2;fig", "utf-8")
+    pixels = catalog.load("t.csv").pixels
+    assert pixels.classes == ("fig",) and [-1234.5, 0.25] in pixels.read().tolist()
+
+
 def test_bad_arrays_are_named():
     np.savez("objects.npz", inputs=VECTORS, labels=LABELS.astype(object))
     np.savez("short.npz", inputs=VECTORS, labels=LABELS[1:])
