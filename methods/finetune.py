@@ -26,6 +26,7 @@ from kshotbench.methods.families.inner_loop import (
     Head,
     SupportLoss,
     descend,
+    why_no_blocks_adapt,
 )
 from kshotbench.methods.families.pretraining import RAVI, Backbone
 from kshotbench.methods.layers.ops import class_means, unit
@@ -57,8 +58,8 @@ class Finetune(Backbone):
 
         def ignored(self, task: Task) -> dict[str, str]:
             reasons = super().ignored(task)
-            if self.encoder == "pixels":
-                reasons["frozen"] = "the pixels encoder has no blocks"
+            if reason := why_no_blocks_adapt(self):
+                reasons["frozen"] = reason
             return reasons
 
     config: Config

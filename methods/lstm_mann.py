@@ -78,6 +78,8 @@ class LstmMann(Recurrent[State]):
                 reasons["slot_lr"] = "the network does not start with slots"
             elif self.encoder == "pixels":
                 reasons["slot_lr"] = "on pixels the slots learn at the full rate"
+            elif not self.steps:
+                reasons["slot_lr"] = "steps is 0"
             return reasons
 
     config: Config

@@ -21,7 +21,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from kshotbench.methods.contract.base import Count, Training
+from kshotbench.methods.contract.base import Count, Task, Training
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.families.encoding import EncoderMethod
@@ -78,6 +78,12 @@ class Snail(EncoderMethod):
         """Channels that each dense block adds."""
         block_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The blocks' learning rate, as a share of `lr`."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if not self.steps:
+                reasons["block_lr"] = "steps is 0"
+            return reasons
 
     config: Config
     graph_safe = True

@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from kshotbench.methods.contract.base import Training
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.adapted_layers import Statistics, adapted_layers
@@ -32,6 +33,15 @@ Norm = Literal["support", "fixed", "query"]
 
 SCALE = 10
 """What a cosine is multiplied by to make a logit."""
+
+
+def why_no_blocks_adapt(config: Training) -> str:
+    """The reason why `frozen` has nothing to choose from, if there is one."""
+    if config.encoder == "pixels":
+        return "the pixels encoder has no blocks"
+    if getattr(config, "freeze_encoder", False):
+        return "the encoder is frozen, so only the head is adapted"
+    return ""
 
 
 class Classifier:

@@ -14,8 +14,10 @@ from kshotbench.methods.families.inner_loop import (
     Norm,
     SupportLoss,
     Weights,
+    why_no_blocks_adapt,
 )
 from kshotbench.methods.layers.ops import widen
+from kshotbench.methods.layers.splitting import QUARTERS
 
 
 class LearnedStart(EncoderMethod):
@@ -43,9 +45,11 @@ class LearnedStart(EncoderMethod):
 
         def ignored(self, task: Task) -> dict[str, str]:
             reasons = super().ignored(task)
-            if self.encoder == "pixels":
-                reasons["frozen"] = reasons["norm"] = "the pixels encoder has no blocks"
-            elif self.frozen == 4:
+            if not self.steps:
+                reasons["second_order"] = "steps is 0"
+            if reason := why_no_blocks_adapt(self):
+                reasons["frozen"] = reasons["norm"] = reason
+            elif self.frozen == QUARTERS:
                 reasons["norm"] = "every block is frozen, so the inner loop has no batch norm"
             return reasons
 

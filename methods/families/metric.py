@@ -3,7 +3,7 @@
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from kshotbench.methods.contract.base import Count, Training
+from kshotbench.methods.contract.base import Count, Task, Training
 from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.ops import widen
 
@@ -18,6 +18,12 @@ class Metric(EncoderMethod):
         """Training steps."""
         lr: PositiveFloat = 5e-3
         """The optimiser's peak learning rate."""
+
+        def ignored(self, task: Task) -> dict[str, str]:
+            reasons = super().ignored(task)
+            if not self.steps:
+                reasons["train_ways"] = "steps is 0"
+            return reasons
 
     def embed(self, images: Tensor) -> Tensor:
         return widen(super().embed(images))

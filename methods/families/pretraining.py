@@ -32,6 +32,8 @@ class Backbone(EncoderMethod):
             reasons["train_queries"] = "it is trained on single images, not on episodes"
             if self.pretraining == "linear":
                 reasons["scale"] = "linear pretraining has no cosines to scale"
+            if not self.steps:
+                reasons["pretraining"] = reasons["scale"] = "steps is 0"
             return reasons
 
     config: Config

@@ -4,6 +4,7 @@ Any module goes through `torch.func`, an episode at a time. The blocks of `small
 a faster form that gives the same results for all episodes at once.
 """
 
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import torch
@@ -46,7 +47,7 @@ def adapted_layers(
     # torch's convolutions are faster for a single episode, if one derivative is enough.
     if (episodes > 1 or second_order) and _is_built_in_convnet(encoder):
         return BatchedConvBlocks(parts)
-    return AnyLayers(parts)
+    return AnyLayers(parts, second_order)
 
 
 def _is_built_in_convnet(encoder: nn.Module) -> bool:
@@ -70,7 +71,8 @@ class NoLayers:
 class AnyLayers:
     """It loops where `vmap` would batch, so that hooks, dropout and control flow work as ever."""
 
-    def __init__(self, parts: SplitEncoder) -> None:
+    def __init__(self, parts: SplitEncoder, second_order: bool) -> None:
+        self.second_order = second_order
         self.layers, self.blocks = nn.Sequential(*parts.rest), list(parts.blocks.values())
         names = {weight: name for name, weight in self.layers.named_parameters()}
         self.names = [names[weight] for weight in parts.weights]
@@ -86,8 +88,9 @@ class AnyLayers:
         for episode, (inputs, *values) in enumerate(by_episode):
             source = statistics[episode] if isinstance(statistics, list) else statistics
             named = dict(zip(self.names, values, strict=True))
-            # The other attention kernels have no second derivative.
-            with NormalisingWith(source, self.blocks) as norm, sdpa_kernel(SDPBackend.MATH):
+            # Only the plain form of attention has a second derivative. It takes more memory.
+            attention = sdpa_kernel(SDPBackend.MATH) if self.second_order else nullcontext()
+            with NormalisingWith(source, self.blocks) as norm, attention:
                 features.append(torch.func.functional_call(self.layers, named, inputs.clone()))
             measured.append(norm.measured)
         return torch.stack(features), measured

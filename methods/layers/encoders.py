@@ -121,6 +121,8 @@ class Encoder(nn.Module):
             )
         self.built_by, self.frozen = registered.builder, False
         self._name = config.encoder + (f"-{config.filters}" if "filters" in settings else "")
+        if config.encoder.startswith(HUB):  # Tables show no path, where the model is a folder.
+            self._name = f"{HUB}{self.blocks.name}"
         self._size = output_size(self.blocks, self.input_shape)
         self._layout_when_built = self._layout_when_sized = self._layout()
 

@@ -1,5 +1,6 @@
 """Every method really calls and trains whatever encoder it is given, on images and on vectors."""
 
+import json
 from copy import deepcopy
 from dataclasses import replace
 
@@ -193,3 +194,17 @@ def test_its_weights_serve_other_ways_and_shots(name):
     other = small(name, replace(TASK, ways=7, shots=3))
     other.load_state_dict(small(name).state_dict())
     assert answer(other.eval()).shape == (2, 4, 7)
+
+
+@pytest.mark.parametrize("name", ["protonet", "maml", "meta-lstm"])
+def test_a_model_from_a_folder_is_trained_and_named_without_its_path(name, tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 112}
+    folder = tmp_path / "tiny"
+    Dinov2Model(Dinov2Config(**sizes, image_size=224)).save_pretrained(folder)
+    preprocessing = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    model = small(name, encoder=f"hub:{folder}")
+    training_loss(model).backward()
+    assert model.encoder.name == "hub:tiny" and next(model.encoder.parameters()).grad.any()

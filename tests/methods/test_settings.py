@@ -31,6 +31,7 @@ def test_trained_methods_say_themselves_that_they_can_be_captured():
         ("lstm-mann", {"encoder": "pixels"}, "slot_lr", (0.1, 0.2)),
         ("meta-lstm", {"gates": "fixed"}, "forget_bias", (1, 2)),
         ("meta-lstm", {"gates": "fixed"}, "hidden", (1, 2)),
+        ("protonet", {"steps": 0}, "train_ways", (5, 10)),
         ("maml", {"frozen": 4}, "norm", ("fixed", "support")),
         ("maml", {"encoder": "pixels"}, "frozen", (0, 2)),
         ("ntm-mann", {"addressing": "ntm"}, "usage_decay", (0.1, 0.9)),
