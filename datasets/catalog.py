@@ -45,8 +45,7 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
         raise InputError(f"The dataset {name} is built in. Register yours under another name.")
 
     def register(function: Loader) -> Loader:
-        old = DATASETS.get(name, function)
-        if _file_of(old) != _file_of(function):
+        if len({_file_of(DATASETS.get(name)), _file_of(function)} - {None}) > 1:
             raise InputError(f"Two files register a dataset called {name}. Rename one.")
         DATASETS[name] = function
         return function
@@ -151,8 +150,10 @@ def _remedy(option: str) -> str:
     return f"Unset it: it is for your own files, and `from_pairs` has the argument `{argument}`."
 
 
-def _file_of(function: object) -> object:
-    return getattr(getattr(function, "__code__", None), "co_filename", None)
+def _file_of(function: object) -> str | None:
+    """The name of the file that defines it. A notebook's cell has none, and may be run again."""
+    path = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
+    return path.name if path.is_file() else None
 
 
 def _path(name: str) -> Path:

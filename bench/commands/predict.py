@@ -92,6 +92,8 @@ def _prepared(parts: Sequence[Examples], origin: Origin) -> list[Arrays]:
     # The queries have a say in the scale only if neither the model nor the support set has one.
     value_range = depth.reconcile(origin.value_range, parts[0].value_range)
     value_range = value_range or depth.choose_range(s for part in parts for s in part.deep_samples)
+    if not origin.value_range:
+        value_range = depth.widened(value_range)
     how = Preparation(height, width, channels, origin.inverted, origin.filtered, value_range)
     return [part.prepared(how) for part in parts]
 

@@ -105,8 +105,7 @@ def thumbnails(images: Sequence[Bytes]) -> tuple[Floats, Bytes]:
         grey = adaptive_avg_pool2d(
             torch.einsum("bchw,c->bhw", batch, weights)[:, None], DETAIL_SIDE
         )
-        edges = grey - avg_pool2d(grey, 5, 1, 2, count_include_pad=False)
-        details[part] = normalize(edges.flatten(1) @ _projection(), dim=1, eps=1e-3).numpy()
+        details[part] = normalize(grey.flatten(1) @ _detail_filter(), dim=1, eps=1e-3).numpy()
     return details, colours
 
 
@@ -117,9 +116,15 @@ def numbered(values: Sequence[Any]) -> Rows:
 
 
 @cache
-def _projection() -> torch.Tensor:
-    """Fewer numbers with nearly the same angles. NumPy keeps this generator's stream fixed."""
-    return torch.from_numpy(np.random.RandomState(0).randn(DETAIL_SIDE**2, DETAIL_FEATURES))
+def _detail_filter() -> torch.Tensor:
+    """One matrix that takes away each pixel's local mean, and then projects at random.
+
+    The projection keeps angles nearly as they were. NumPy keeps this generator's stream fixed.
+    """
+    pixels = torch.eye(DETAIL_SIDE**2, dtype=torch.float64).view(-1, 1, DETAIL_SIDE, DETAIL_SIDE)
+    edges = pixels - avg_pool2d(pixels, 5, 1, 2, count_include_pad=False)
+    projection = np.random.RandomState(0).randn(DETAIL_SIDE**2, DETAIL_FEATURES)
+    return edges.flatten(1) @ torch.from_numpy(projection)
 
 
 def _distances(features: Floats) -> Floats:

@@ -11,8 +11,8 @@ from kshotbench.datasets.custom import assembly, reading
 from kshotbench.datasets.custom.examples import Examples
 from kshotbench.datasets.custom.listing import Listing
 from kshotbench.datasets.custom.names import text
-from kshotbench.datasets.io import cache, depth
-from kshotbench.datasets.io.decoding import PLANNING_BYTES, check_size
+from kshotbench.datasets.io import cache, decoding, depth
+from kshotbench.datasets.io.decoding import PLANNING_BYTES, Survey, check_size
 from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.io.sources import Stamp, Tree, stamp, suffix_of
 from kshotbench.datasets.options import Options
@@ -21,6 +21,8 @@ log = logging.getLogger("kshotbench")
 
 PLANNING_PIXELS = 500_000_000
 """Files with more pixels than this take too long to decode if a run is only being planned."""
+PLANNING_SAMPLE = 1000
+"""How many files' headers are then read."""
 
 
 def load(
@@ -67,14 +69,25 @@ def _build(
     examples = Examples(listing)
     if examples.are_vectors:
         return assembly.assemble(name, items, examples.arrays, kept, for_testing)
-    survey = examples.survey
-    side = options.image_size or survey.side
-    how = like or Preparation(side, side, options.channels)
-    shape = (how.channels or survey.channels, how.height, how.width)
-    check_size(len(items), max(how.height, how.width), shape[0])
-    if planning and (len(items) * prod(shape) > PLANNING_BYTES or survey.pixels > PLANNING_PIXELS):
-        return assembly.outline(name, items, shape, for_testing)
+    if planning and listing.tree:
+        stride = len(items) // PLANNING_SAMPLE + 1
+        sample = decoding.survey(listing.tree, examples.names[::stride])
+        _, shape = _preparation(len(items), sample, options, like)
+        if len(items) * prod(shape) > PLANNING_BYTES or sample.pixels * stride > PLANNING_PIXELS:
+            return assembly.outline(name, items, shape, for_testing)
+    how, _ = _preparation(len(items), examples.survey, options, like)
     log.info("Preparing %s. This happens once.", name)
     how = replace(how, value_range=depth.reconcile(how.value_range, examples.value_range))
     bank = assembly.assemble(name, items, examples.prepared(how), kept, for_testing)
     return replace(bank, inverted=how.inverted, filtered=how.filtered, value_range=how.value_range)
+
+
+def _preparation(
+    count: int, survey: Survey, options: Options, like: Preparation | None
+) -> tuple[Preparation, tuple[int, int, int]]:
+    """How to prepare the images, and the largest shape that they may get."""
+    side = options.image_size or survey.side
+    how = like or Preparation(side, side, options.channels)
+    channels = how.channels or survey.channels
+    check_size(count, max(how.height, how.width), channels)
+    return how, (channels, how.height, how.width)

@@ -158,11 +158,10 @@ def _to_bytes(images: list[NDArray[Any]]) -> depth.Range | None:
         raise InputError("Some images hold NaN or infinity. Mend them or leave them out.")
     low = min([0.0, *(float(images[row].min()) for row in deep)])
     high = max([low + 1e-9, *(float(images[row].max()) for row in deep)])
-    usual = low == 0 and high <= 255
-    value_range = (0.0, 1.0 if high < 1.001 else 255.0) if usual else (low, high)
+    value_range = depth.widened((low, high))
     for row in deep:
         images[row] = depth.to_bytes(images[row], value_range)
-    return None if usual else value_range
+    return None if low == 0 and high <= 255 else value_range
 
 
 def _as_classes(items: list[Item], inputs: Sequence[NDArray[Any]], data: Any) -> list[Item]:

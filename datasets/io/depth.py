@@ -47,6 +47,13 @@ def choose_range(samples: Iterable[Values]) -> Range | None:
     return low, high if high > low else low + 1
 
 
+def widened(measured: Range | None) -> Range | None:
+    """Values within [0, 1] or [0, 255] keep their usual meaning, however little of it they fill."""
+    if not measured or measured[0] < 0 or measured[1] > 255:
+        return measured
+    return 0.0, 1.0 if measured[1] < 1.001 else 255.0
+
+
 def reconcile(stored: Range | None, measured: Range | None) -> Range | None:
     """A model's range, unless new images would be mostly clipped or nearly flat within it."""
     if not stored or not measured:

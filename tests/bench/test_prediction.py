@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -108,6 +109,8 @@ def test_images_in_memory_get_the_answers_of_their_files(trained):
             assert frame[["label", "probability"]].equals(expected[["label", "probability"]])
     assert frame["path"].tolist() == ["new/a.png", "input 1"]
     assert kshotbench.predict(run, "support", pictures[1])["label"].tolist() == ["b"]
+    dim = [kshotbench.predict(run, "support", own) for own in (planes // 4, planes // 4 / 255)]
+    assert dim[0].equals(dim[1])
     with pytest.raises(InputError, match="takes images, not vectors of 5"):
         kshotbench.predict(run, "support", np.ones(5))
 
@@ -126,6 +129,22 @@ def test_deep_images_keep_the_scale_of_the_training_data():
         (images,) = _prepared([Examples(listing)], origin)
     stored = {image.tobytes() for image in bank.pixels.read()}
     assert len(images) == 8 and all(image.tobytes() in stored for image in images)
+
+
+def test_vectors_are_labelled_from_arrays_and_from_tables():
+    labels = np.arange(60) % 15
+    vectors = (np.eye(15)[labels] + np.random.default_rng(0).normal(0, 0.05, (60, 15))).astype("f4")
+    np.savez("all.npz", inputs=vectors, labels=labels)
+    kshotbench.run(dataset="all.npz", methods=["nearest"], tasks=["2w1s"], episodes=2, out="out")
+    table = pd.DataFrame(vectors).add_prefix("f")
+    table[:15].assign(label=labels[:15]).to_csv("support.csv")
+    table[15:].iloc[:, ::-1].to_csv("reordered.csv", index=False)
+    np.save("new.npy", vectors[15:])
+    for new in ("new.npy", "reordered.csv", vectors[15:], vectors[15:].tolist()):
+        frame = kshotbench.predict("out", "support.csv", new)
+        assert frame["label"].tolist() == list(map(str, labels[15:]))
+    with pytest.raises(InputError, match="takes vectors of 15, not vectors of 14"):
+        kshotbench.predict("out", "support.csv", vectors[0, 1:])
 
 
 def test_bad_input_is_named(trained):
