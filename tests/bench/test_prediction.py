@@ -131,20 +131,21 @@ def test_deep_images_keep_the_scale_of_the_training_data():
     assert len(images) == 8 and all(image.tobytes() in stored for image in images)
 
 
-def test_vectors_are_labelled_from_arrays_and_from_tables():
+def test_vectors_are_labelled_from_arrays_and_from_tables(trained):
     labels = np.arange(60) % 15
     vectors = (np.eye(15)[labels] + np.random.default_rng(0).normal(0, 0.05, (60, 15))).astype("f4")
-    np.savez("all.npz", inputs=vectors, labels=labels)
-    kshotbench.run(dataset="all.npz", methods=["nearest"], tasks=["2w1s"], episodes=2, out="out")
+    record = records.load(trained["nearest"])
+    origin = record.origin.model_copy(update={"image_shape": (15,)})
+    Path("run.json").write_text(record.model_copy(update={"origin": origin}).model_dump_json())
     table = pd.DataFrame(vectors).add_prefix("f")
     table[:15].assign(label=labels[:15]).to_csv("support.csv")
     table[15:].iloc[:, ::-1].to_csv("reordered.csv", index=False)
     np.save("new.npy", vectors[15:])
     for new in ("new.npy", "reordered.csv", vectors[15:], vectors[15:].tolist()):
-        frame = kshotbench.predict("out", "support.csv", new)
+        frame = kshotbench.predict("run.json", "support.csv", new)
         assert frame["label"].tolist() == list(map(str, labels[15:]))
     with pytest.raises(InputError, match="takes vectors of 15, not vectors of 14"):
-        kshotbench.predict("out", "support.csv", vectors[0, 1:])
+        kshotbench.predict("run.json", "support.csv", vectors[0, 1:])
 
 
 def test_bad_input_is_named(trained):
