@@ -21,7 +21,7 @@ publish: $(VENV)/.core
 	@$(BIN)/python -m kshotbench.bench.commands.publish
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses auto --maxprocesses 4 --dist worksteal)
 
 # The allocator's settings must be there from a process's start, as they are for a run's workers.
 speed: $(VENV)/.dev

@@ -7,11 +7,14 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from kshotbench.bench.spec.overrides import combined, parse_changes
 from kshotbench.errors import InputError, RunFailed
 
 app = typer.Typer(
@@ -22,17 +25,35 @@ app = typer.Typer(
 )
 
 
+class _Command(TyperCommand):
+    """Of an option that takes one value and is given two, the first would be dropped unseen."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter in self.params:
+            count = sum(word.partition("=")[0] in parameter.opts for word in args)
+            takes_one = not (parameter.multiple or getattr(parameter, "is_flag", True))
+            if takes_one and count > 1:
+                raise InputError(f"{parameter.opts[0]} is given {count} times. Give it once.")
+        return super().parse_args(ctx, args)
+
+
+command = partial(app.command, cls=_Command)
+
+
 def option(name: str, value: str, text: str) -> Any:
     return typer.Option(name, metavar=value, help=text, show_default=False)
 
 
 Many = list[str] | None
-Plugins = Annotated[Many, option("--plugin", "FILE.py", "A file of methods. Repeat for more.")]
+Plugins = Annotated[
+    Many, option("--plugin", "FILE.py", "A file of your own code. Repeat for more.")
+]
 Methods = Annotated[Many, option("--method", "M", "A method. Repeat for more.")]
 Tasks = Annotated[Many, option("--task", "5w1s", "A task. Repeat for more.")]
 Dataset = Annotated[str | None, option("--dataset", "DATA", "A name, or a folder, zip or CSV.")]
 Protocol = Annotated[str | None, option("--protocol", "P", "episodic, sequential or online.")]
 Steps = Annotated[int | None, option("--steps", "N", "Training steps a cell.")]
+Episodes = Annotated[int | None, option("--episodes", "N", "Test episodes a cell.")]
 Changes = Annotated[Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")]
 Device = Annotated[str | None, option("--device", "D", "cpu or cuda. Default: the best.")]
 Jobs = Annotated[int | None, option("--jobs", "N", "Cells at once. Default: one a core.")]
@@ -63,25 +84,33 @@ def _program(
     """A benchmark harness for few-shot meta-learners."""
 
 
-@app.command()
+@command()
 def run(
     suite: SuiteName = "quick",
     methods: Methods = None,
     tasks: Tasks = None,
     seeds: Annotated[list[int] | None, option("--seed", "S", "A seed. Repeat for more.")] = None,
-    dataset: Dataset = None,
-    test_dataset: Annotated[
-        str | None, option("--test-dataset", "DATA", "Test on this instead.")
+    datasets: Annotated[
+        Many, option("--dataset", "DATA", "A name, a folder or a file. Repeat for more.")
     ] = None,
+    test_datasets: Annotated[
+        Many, option("--test-dataset", "DATA", "Test on this instead. Repeat for more.")
+    ] = None,
+    train_task: Annotated[
+        str | None, option("--train-task", "5w1s", "Train once, on this task, for all tasks.")
+    ] = None,
+    model: Annotated[Path | None, option("--model", "RUN", "Score these stored weights.")] = None,
     protocol: Protocol = None,
     steps: Steps = None,
-    episodes: Annotated[int | None, option("--episodes", "N", "Test episodes a cell.")] = None,
+    episodes: Episodes = None,
     changes: Changes = None,
     plugins: Plugins = None,
     device: Device = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     out: Annotated[Path | None, option("--out", "DIR", "Default: results/local/SUITE.")] = None,
+    force: Annotated[bool, option("--force", "", "Run finished cells again.")] = False,
+    debug: Annotated[bool, option("--debug", "", "Run in this process, for breakpoints.")] = False,
     dry_run: Annotated[bool, option("--dry-run", "", "List the cells and the time left.")] = False,
 ) -> None:
     """Train and score a suite, and print its leaderboard. Options override the suite."""
@@ -89,27 +118,29 @@ def run(
     from kshotbench.bench.run.runner import prepare
     from kshotbench.console import messages
 
-    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
-    budgets = {"steps": steps, "episodes": episodes, "test_dataset": test_dataset}
-    given = {**options, **budgets, **dict(map(_pair, changes or []))}
+    given = combined(
+        parse_changes(changes),
+        methods=methods,
+        tasks=tasks,
+        seeds=seeds,
+        test_dataset=test_datasets,
+        train_task=train_task,
+        protocol=protocol,
+        steps=steps,
+        episodes=episodes,
+    )
     with messages():
-        plan = prepare(suite, given, dataset, plugins or [], device, jobs, out, scheduler)
+        plan = prepare(
+            suite, given, datasets, plugins or [], device, jobs, out, scheduler, model, dry_run
+        )
         if dry_run:
-            for line in forecast(plan.cells, plan.out, plan.local_jobs):
+            for line in forecast(plan.cells, None if force else plan.out, plan.local_jobs):
                 print(line)
             return
         with _resumable():
-            board = plan.execute()
+            board = plan.execute(force, debug)
     print(board.show(_styled(), brief=True), end="")
     raise typer.Exit(1 if board.failures else 0)
-
-
-def _pair(change: str) -> tuple[str, object]:
-    key, equals, text = change.partition("=")
-    if not equals:
-        raise InputError(f"--set {change} has no value. Write it as --set KEY=VALUE.")
-    values = [value.strip() for value in text.split(",")]
-    return key.strip(), values if len(values) > 1 else values[0]
 
 
 @contextmanager
@@ -125,7 +156,7 @@ def _styled() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
-@app.command()
+@command()
 def report(
     folders: Folders = None,
     form: Annotated[
@@ -142,7 +173,7 @@ def report(
     ] = None,
     plain: Annotated[bool, option("--no-figures", "", "Leave the figures out.")] = False,
 ) -> None:
-    """Print the leaderboard of some folders, or write it in any format."""
+    """Print the leaderboard of some folders, or write it to files."""
     from kshotbench.bench.report import api
     from kshotbench.bench.report.selection import RESULTS, Filters
     from kshotbench.console import messages
@@ -163,7 +194,7 @@ def report(
         print(board.show(_styled()) if form == "table" else board.render(form, not plain), end="")
 
 
-@app.command()
+@command()
 def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A method, or a row's name.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
@@ -185,7 +216,7 @@ def compare(
     print(write(found.frame, found.tables()), end="")
 
 
-@app.command()
+@command()
 def verify(
     rerun: Annotated[Path, typer.Argument(metavar="RERUN", help="Your results folder.")],
     reference: Annotated[Path, typer.Argument(metavar="REFERENCE", help="The one to repeat.")],
@@ -203,7 +234,7 @@ def verify(
     raise typer.Exit(0 if found.passed else 1)
 
 
-@app.command()
+@command()
 def tune(
     suite: SuiteName = "quick",
     trials: Annotated[int, option("--trials", "N", "For each method. Default: 20.")] = 20,
@@ -224,8 +255,10 @@ def tune(
     from kshotbench.bench.report.writers import terminal
     from kshotbench.console import messages
 
-    options = {"methods": methods, "tasks": tasks, "protocol": protocol, "steps": steps}
-    given, files = {**options, **dict(map(_pair, changes or []))}, plugins or []
+    given = combined(
+        parse_changes(changes), methods=methods, tasks=tasks, protocol=protocol, steps=steps
+    )
+    files = plugins or []
     with messages(), _resumable():
         tuning = Tuning.of(suite, trials, given, dataset, files, device, jobs, scheduler, out)
         summary = tuning.execute()
@@ -234,7 +267,7 @@ def tune(
     print(f"Next: kshotbench run {shlex.join(words)}", file=sys.stderr)
 
 
-@app.command()
+@command()
 def speed(
     suite: Annotated[str | None, typer.Argument(help="Time the cells of this suite.")] = None,
     methods: Methods = None,
@@ -253,8 +286,7 @@ def speed(
     from kshotbench.console import messages
 
     write = formats.plain(form)
-    options = {"methods": methods, "tasks": tasks, "protocol": protocol}
-    given = {**options, **dict(map(_pair, changes or []))}
+    given = combined(parse_changes(changes), methods=methods, tasks=tasks, protocol=protocol)
     with messages():
         timed = api.time_all(api.plan(suite, given, dataset, plugins or [], device), seconds)
     if len(timed.frame):
@@ -262,22 +294,23 @@ def speed(
     raise typer.Exit(1 if timed.failures else 0)
 
 
-@app.command("list")
-def list_(plugins: Plugins = None) -> None:
-    """Show the methods, settings, protocols, datasets and suites."""
-    from kshotbench.bench.commands.listing import listing
+@command("list")
+def list_(
+    name: Annotated[str | None, typer.Argument(help="What to explain. Default: list all.")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Show all that can be named, or explain one name."""
+    from kshotbench.bench.commands.listing import explain, listing
     from kshotbench.console import messages
-    from kshotbench.methods.contract.discovery import load_plugin
 
     with messages():
-        for file in plugins or []:
-            load_plugin(file)
-        print(*listing(), sep="\n")
+        _load(plugins)
+        print(*(explain(name) if name else listing()), sep="\n")
 
 
-@app.command()
+@command()
 def new(name: Annotated[str, typer.Argument(help="The method's name.")]) -> None:
-    """Write NAME.py in this folder: a small method that already learns."""
+    """Write NAME.py here: a small method that already learns."""
     from kshotbench.bench.commands.new import write_method
 
     path = write_method(name, Path())
@@ -286,7 +319,7 @@ def new(name: Annotated[str, typer.Argument(help="The method's name.")]) -> None
     print(f"Next:\n  {next_steps} --task 5w1s", file=sys.stderr)
 
 
-@app.command()
+@command()
 def check(
     method: Annotated[str, typer.Argument(metavar="METHOD_OR_FILE", help="A name or a .py file.")],
 ) -> None:
@@ -303,23 +336,26 @@ def check(
     raise typer.Exit(1 if any(finding.fault for finding in findings) else 0)
 
 
-@app.command()
+@command()
 def data(
     dataset: Annotated[
         str, typer.Argument(metavar="NAME_OR_PATH", help="A name, or a folder, zip or CSV.")
     ],
     changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as image_size=64.")] = None,
     out: Annotated[Path | None, option("--out", "FILE.png", "For the contact sheet.")] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Show a dataset's classes, splits and tasks. It saves a contact sheet."""
     from kshotbench.bench.commands.data import contact_sheet, describe
     from kshotbench.bench.report.selection import RESULTS
-    from kshotbench.bench.spec import suite, suite_files
+    from kshotbench.bench.spec.suite import validate
     from kshotbench.console import messages
     from kshotbench.datasets import catalog
+    from kshotbench.datasets.options import Options
 
-    options = suite.override(suite_files.read("quick"), dict(map(_pair, changes or []))).options()
+    options = validate(Options, parse_changes(changes), "--set")
     with messages():
+        _load(plugins)
         bank = catalog.load(dataset, options)
     print(*describe(bank), sep="\n")
     out = out or RESULTS / "data" / f"{Path(bank.name).name.replace(':', '-')}.png"
@@ -327,7 +363,7 @@ def data(
     print(f"The contact sheet is {out}", file=sys.stderr)
 
 
-@app.command()
+@command()
 def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_DIR...", help="What to label.")],
     model: Annotated[Path, option("--model", "RUN", "Weights, a record, or a folder of one run.")],
@@ -341,6 +377,72 @@ def predict(
 
     frame = label(model, support, images, plugins=plugins or [], device=device)
     print(csv(frame), end="")
+
+
+@command()
+def episodes(
+    dataset: Annotated[str, option("--dataset", "DATA", "A name, a folder or a file.")],
+    task: Annotated[str, option("--task", "5w1s", "The task.")],
+    out: Annotated[Path, option("--out", "FILE.npz", "The file to write.")],
+    count: Annotated[int | None, option("--episodes", "N", "Default: 1000.")] = None,
+    changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as queries=5.")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write the test episodes, without answers, for another program."""
+    from kshotbench.bench.commands import exchange
+    from kshotbench.console import messages
+
+    with messages():
+        _load(plugins)
+        print(
+            exchange.episodes(dataset, task, out, episodes=count, settings=parse_changes(changes))
+        )
+
+
+@command()
+def submit(
+    episodes: Annotated[Path, typer.Argument(metavar="FILE.npz", help="From `episodes`.")],
+    answers: Annotated[Path, typer.Argument(metavar="ANSWERS.npy", help="Labels [E,Q].")],
+    name: Annotated[str, option("--name", "NAME", "The row's name in the leaderboard.")],
+    out: Annotated[Path, option("--out", "DIR", "Default: results/local/submitted.")] = Path(
+        "results/local/submitted"
+    ),
+    seed: Annotated[int, option("--seed", "S", "Of its training. Seeds are pooled.")] = 0,
+    encoder: Annotated[str, option("--encoder", "NAME", "For the encoder column.")] = "unknown",
+    transductive: Annotated[bool, option("--transductive", "", "Queries saw each other.")] = False,
+    outside_data: Annotated[
+        bool, option("--outside-data", "", "It learned from other data.")
+    ] = False,
+    dataset: Annotated[str | None, option("--dataset", "DATA", "If the data has moved.")] = None,
+    plugins: Plugins = None,
+    force: Annotated[bool, option("--force", "", "Replace earlier answers.")] = False,
+) -> None:
+    """Score another program's answers into a record."""
+    from kshotbench.bench.commands import exchange
+    from kshotbench.bench.report.api import Leaderboard
+    from kshotbench.console import messages
+
+    with messages():
+        _load(plugins)
+        record = exchange.submit(
+            *(episodes, answers, name),
+            out=out,
+            dataset=dataset,
+            seed=seed,
+            encoder=encoder,
+            transductive=transductive,
+            outside_data=outside_data,
+            force=force,
+        )
+    print(Leaderboard.of([record]).show(_styled(), brief=True), end="")
+    print(f"The record is in {out}", file=sys.stderr)
+
+
+def _load(plugins: Many) -> None:
+    from kshotbench.methods.contract.discovery import load_plugin
+
+    for file in plugins or []:
+        load_plugin(file)
 
 
 def main() -> None:

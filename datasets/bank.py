@@ -78,6 +78,8 @@ class Bank:
     filtered: bool = True
     value_range: tuple[float, float] | None = None
     """These three are as in `Preparation`."""
+    columns: tuple[str, ...] = ()
+    """For vectors that came from a table, the titles of their numbers."""
     left_out: frozenset[int] = frozenset()
     """The indices of classes that are stored, but are members of no split."""
 

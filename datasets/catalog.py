@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from kshotbench.datasets import adjusting, derived
+from kshotbench.datasets import adjusting
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.builtin import cifar_fs, glyphs, mini_imagenet, omniglot
 from kshotbench.datasets.custom import own, pairs, reading
 from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.options import COLUMN_OPTIONS, Options
-from kshotbench.datasets.resampling import preparation, prepared
+from kshotbench.datasets.resampling import prepared
 from kshotbench.errors import InputError, unknown
 
 Loader = TypeVar("Loader", bound=Callable[[], object])
@@ -87,15 +87,6 @@ def load_for_testing(
     """
     bank = _read(*_resolve(name), options, planning, like, for_testing=True)
     return prepared(bank, like, planning) if like else bank
-
-
-def tested_on(bank: Bank, name: str, options: Options = USUAL) -> Bank:
-    """`bank`, with its test classes replaced by another dataset's, prepared in the same way."""
-    return derived.crossed(bank, load_for_testing(name, options, preparation(bank)))
-
-
-def resized(bank: Bank, options: Options) -> Bank:
-    return adjusting.adjusted(bank, options)
 
 
 def _resolve(dataset: object) -> tuple[str | None, object]:

@@ -1,69 +1,81 @@
-"""A bank that is trained on one dataset and tested on another."""
+"""The training side of a dataset, when the test classes come from another one."""
 
 import logging
-from collections.abc import Iterator
+import re
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kshotbench.datasets.bank import Bank, Bytes
-from kshotbench.datasets.io.cache import Classes, cached
+from kshotbench.datasets.bank import SPLITS, Bank
+from kshotbench.datasets.custom.names import spelling_key
+from kshotbench.datasets.io.cache import cached
 from kshotbench.datasets.io.sources import fingerprint
 from kshotbench.errors import InputError
+from kshotbench.files import digest
 
 log = logging.getLogger("kshotbench")
 
 
-def _classes(bank: Bank) -> Iterator[tuple[str, str, Bytes]]:
-    parts = np.split(bank.pixels.read(), np.cumsum(bank.pixels.counts)[:-1])
-    return zip(bank.pixels.classes, bank.splits, parts, strict=True)
+def without_overlap(source: Bank, target: Bank) -> Bank:
+    """`source`, less all that training must not see because `target` tests it.
+
+    If the two have nothing in common it is `source` itself, so its trainings are used as they are.
+    """
+    if source.pixels.placeholder or target.pixels.placeholder:
+        return source
+    tested, test_images = class_digests(target, "test"), _split_by_class(target)
+    known = {fingerprint(image) for i in target.members("test") for image in test_images[i]}
+    images, dropped, kept_rows = _split_by_class(source), [], {}
+    learned = [*source.members("train"), *source.members("val")]
+    for index in learned:
+        new = np.array([fingerprint(image) not in known for image in images[index]])
+        if _name_digest(source.pixels.classes[index]) in tested or new.mean() < 0.5:
+            dropped.append(index)
+        elif not new.all():
+            kept_rows[index] = new
+    if len(dropped) == len(learned):
+        raise InputError(f"{source.name} has only the test classes. Train on another dataset.")
+    if dropped:
+        names = [source.pixels.classes[index] for index in dropped]
+        shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+        what = "Left %d classes out of training, as they are test classes of %s too: %s"
+        log.warning(what, len(dropped), target.name, shown)
+    if kept_rows:
+        count = sum(len(new) - new.sum() for new in kept_rows.values())
+        log.warning("Left %d images out of training, as %s tests them.", count, target.name)
+        source = _with_rows(source, kept_rows, target.digest)
+    return source.without(dropped)
 
 
-def crossed(source: Bank, target: Bank) -> Bank:
-    """The training and validation classes of `source`, and the test classes of `target`."""
-
-    def join() -> Classes:
-        tested = {name: images for name, split, images in _classes(target) if split == "test"}
-        names = {_plain(name) for name in tested}
-        known = {fingerprint(image) for images in tested.values() for image in images}
-        classes = {f"test/{name}": images for name, images in tested.items()}
-        dropped, repeats = [], 0
-        for name, split, images in (own for own in _classes(source) if own[1] != "test"):
-            new = np.array([fingerprint(image) not in known for image in images])
-            if _plain(name) in names or new.mean() < 0.5:
-                dropped.append(name)
-            else:
-                classes[f"{split}/{name}"] = images[new]
-                repeats += len(new) - new.sum()
-        if len(classes) == len(tested):
-            raise InputError(f"{source.name} has only the test classes. Train on another dataset.")
-        if dropped:
-            what = "Left %d classes out of training, as they are test classes too: %s"
-            log.warning(what, len(dropped), ", ".join(dropped[:5]) + ", ..." * (len(dropped) > 5))
-        if repeats:
-            log.warning("Left %d images out of training, as they are test images too.", repeats)
-        return classes
-
-    name = f"{source.name} to {target.name}"
-    pixels = cached(name, (source.digest, target.digest), join)
-    origins = {
-        f"{split}/{label}": (split, bank.groups[index] if bank.groups else "")
-        for bank, tests in ((source, False), (target, True))
-        for index, (label, split) in enumerate(zip(bank.pixels.classes, bank.splits, strict=True))
-        if (split == "test") == tests
-    }
-    splits, groups = zip(*(origins[label] for label in pixels.classes), strict=True)
-    turned = [s for s in source.turned if s != "test"] + [s for s in target.turned if s == "test"]
-    return replace(
-        source,
-        name=name,
-        pixels=pixels,
-        splits=splits,
-        groups=groups if any(groups) else (),
-        turned=tuple(turned),
-        synthetic=source.synthetic or target.synthetic,
-    )
+def class_digests(bank: Bank, *splits: str) -> dict[str, str]:
+    """The names of the classes in these splits, by a digest that does not give the name away."""
+    indices = (index for split in SPLITS if split in splits for index in bank.members(split))
+    return {_name_digest(name): name for name in map(bank.pixels.classes.__getitem__, indices)}
 
 
-def _plain(name: str) -> str:
-    return name.casefold().replace("_", " ")
+def _name_digest(name: str) -> str:
+    """Some banks put the split in front of a name. Only a bare number needs it."""
+    return digest(spelling_key(re.sub(r"^(train|val|test)?/(?!\d+$)", "", name)))[:12]
+
+
+def _split_by_class(bank: Bank) -> list[NDArray[np.uint8]]:
+    return np.split(bank.pixels.read(), np.cumsum(bank.pixels.counts)[:-1])
+
+
+def _with_rows(bank: Bank, kept: dict[int, NDArray[np.bool_]], reason: str) -> Bank:
+    """The bank with only some of the images of the classes at these indices."""
+    old, images = bank.pixels, _split_by_class(bank)
+
+    def select() -> dict[str, NDArray[np.uint8]]:
+        return {name: images[i][kept.get(i, slice(None))] for i, name in enumerate(old.classes)}
+
+    def sets_left(index: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        if index not in kept:
+            return sizes
+        parts = np.split(kept[index], np.cumsum(sizes)[:-1])
+        return tuple(int(part.sum()) for part in parts if part.any())
+
+    pixels = cached(f"{bank.name} without the test images", (bank.digest, reason), select)
+    copies = tuple(sets_left(index, sizes) for index, sizes in enumerate(old.copies))
+    return replace(bank, pixels=replace(pixels, copies=copies))

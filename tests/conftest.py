@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from helpers import REAL_DATA
 from kshotbench.datasets import catalog
-from kshotbench.methods.contract import discovery, registry
+from kshotbench.methods.contract import discovery, plugins
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,10 +72,15 @@ def isolated(tmp_path, monkeypatch):
     """Each test has a folder of its own, and leaves no method or module behind."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    before = discovery.entries()
+    discovery.entries()
+    registries = [*discovery.REGISTRIES, catalog.DATASETS]
+    before = [dict(registry) for registry in registries]
     yield
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
-    registry.ENTRIES.clear()
-    registry.ENTRIES.update(before)
+    plugins.use([])
+    plugins.PLUGINS.clear()
+    for registry, entries in zip(registries, before, strict=True):
+        registry.clear()
+        registry.update(entries)

@@ -134,7 +134,7 @@ def record(correct=(4, 5, 3), changed=(), asked=5, own=None, **cell):
     cell = old | {k: old[k] | v if isinstance(v, dict) else v for k, v in cell.items()}
     cell["test"] = cell["test"] | {"episodes": len(correct)}
     scores = values["scores"] | {"correct": list(map(int, correct)), "asked": asked}
-    origin = values["origin"] | {"settings": cell["settings"]}
+    origin = values["origin"] | {"settings": cell["settings"], "task": cell["task"]}
     changes = {"cell": cell, "scores": scores, "changed": changed, "origin": origin}
     return records.Record.model_validate(values | changes | (own or {}))
 

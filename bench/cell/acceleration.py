@@ -21,6 +21,7 @@ SAVED_BY_CALL, SAVED_BY_NUMBER = 150e-6, 3e-9
 COMPILING = 12
 """Roughly the seconds that it costs, for each function and each set of shapes. Without gradients,
 the saving and the cost shrink alike."""
+TRUSTED = ("torch.", "kshotbench.")
 FEWEST_STEPS = 200
 
 
@@ -45,12 +46,32 @@ def choose(compute: Compute, steps: int, start: Callable[[Acceleration], Trainer
     if _wants_compiling(compute, steps, lambda: start(Acceleration())):
         chosen = _attempt(chosen, "compiled", lambda wish: start(wish).step(0))
     if compute.graphs:
+        if unsafe := _undeclared(start(Acceleration())):
+            note = f"It is not captured, because {unsafe} does not set graph_safe = True."
+            return chosen.model_copy(update={"notes": [*chosen.notes, note]})
         chosen = _attempt(chosen, "captured", lambda wish: _compare(start, chosen, wish))
     return chosen
 
 
 def trainer_for(model: Method, feed: Feed, seed: int, how: Acceleration) -> Trainer:
     return (GraphTrainer if how.captured else Trainer)(model, feed.compiled(how.compiled), seed)
+
+
+def _undeclared(trainer: Trainer) -> str:
+    """The name of any of the user's code in a step that does not say that a graph may replay it."""
+    model = trainer.model
+    hooks = (
+        hook
+        for module in model.modules()
+        for kind in ("_forward_pre_hooks", "_forward_hooks", "_backward_hooks")
+        for hook in getattr(module, kind).values()
+    )
+    parts = [*map(type, model.modules()), *hooks, trainer.feed.augmentation.custom]
+    for part in filter(None, [*parts, type(trainer.optimizer)]):
+        ours = str(part.__module__).startswith(TRUSTED) and part is not type(model)
+        if not ours and not getattr(part, "__dict__", {}).get("graph_safe"):
+            return getattr(part, "__name__", type(part).__name__)
+    return ""
 
 
 def _wants_compiling(compute: Compute, steps: int, start: Callable[[], Trainer]) -> bool:

@@ -37,7 +37,8 @@ class GraphTrainer(Trainer):
             return rehearse(self._update, strict=self.taken == EAGER_STEPS)
         if not self.replay:
             for group in self.optimizer.param_groups:
-                group["capturable"] = self.root.is_cuda
+                if "capturable" in group:
+                    group["capturable"] = self.root.is_cuda
             self.replay = record(self._update)
         return self.replay()
 

@@ -1,31 +1,44 @@
 """One cell, from a new model to its scores: which split serves which purpose is decided here."""
 
+import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeGuard
+from pathlib import Path
+from typing import Any, Self, TypeGuard
 
+import numpy as np
 import torch
 
 from kshotbench.bench.cell import acceleration
 from kshotbench.bench.cell.checkpoints import Checkpoint
-from kshotbench.bench.cell.protocols import PROTOCOLS, Feed, Flat
+from kshotbench.bench.cell.frozen_features import FrozenFeatures
+from kshotbench.bench.cell.protocols import PROTOCOLS, Episodic, Feed, Flat, Grouped
 from kshotbench.bench.cell.scoring import episodes_at_once, score
 from kshotbench.bench.cell.training import Trainer, train
+from kshotbench.bench.cell.usable_classes import serving, ways_for_every_class, with_at_least
 from kshotbench.bench.spec.tasks import Shape
-from kshotbench.bench.store.records import Acceleration, Cell, History, Scores
+from kshotbench.bench.store.records import Acceleration, Cell, History, Point, Scores
+from kshotbench.bench.store.trained import SHARED_ENCODER
 from kshotbench.datasets.bank import Bank, Split
+from kshotbench.datasets.episodes.augmentation import Augmentation
 from kshotbench.datasets.episodes.keys import Keys, stream
 from kshotbench.datasets.episodes.render import Renderer
 from kshotbench.datasets.episodes.sampler import Sampler
-from kshotbench.methods.contract.base import Method, Settings, Task, Training
+from kshotbench.methods.contract.base import IMAGE_AUGMENTATIONS, Method, Settings, Task, Training
+from kshotbench.methods.contract.registry import Augment
+from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.families.shared_encoder import PER_CLASS, Contrastive, pretraining_for
+from kshotbench.methods.layers.encoders import ENCODERS, Encoder, RegisteredEncoder
 
 VALIDATION_QUERIES = 10
 PROBE_WAYS = 5
-"""A pretraining serves every task, so its checkpoint is chosen at this many ways and one shot."""
+"""A training that serves any number of ways has its checkpoint chosen at this many."""
+SHARED_ENCODER_WAYS = 20
+"""The ways at which a shared encoder is validated, with one shot."""
 
-_renderer = lru_cache(maxsize=1)(Renderer)
+_renderers = lru_cache(maxsize=2)(Renderer)
 
 
 def task_of(bank: Bank, protocol: str, shape: Shape, turn: bool = True) -> Task:
@@ -38,12 +51,37 @@ def is_trained(config: Settings) -> TypeGuard[Training]:
     return isinstance(config, Training) and config.steps > 0
 
 
+def is_pretrained(config: Settings) -> TypeGuard[Training]:
+    return isinstance(config, Training) and config.pretrain_steps > 0
+
+
+def encoders_in(model: Method) -> list[Encoder]:
+    return [module for module in model.modules() if isinstance(module, Encoder)]
+
+
 @dataclass(frozen=True)
 class Experiment:
     cell: Cell
     cls: type[Method]
     bank: Bank
+    """For training and validation."""
     device: torch.device
+    other_bank: Bank | None = None
+    """The one to test on, if that is not `bank`."""
+    encoder: RegisteredEncoder | None = None
+    augmentation: Augment | None = None
+    """The registered functions that the settings name. A worker cannot import a notebook's."""
+    features_folder: Path | None = None
+    train_classes: int | None = None
+    """Of stored weights, which may come from another dataset than `bank`."""
+
+    @property
+    def builder(self) -> object:
+        return self.encoder and self.encoder.builder
+
+    @property
+    def test_bank(self) -> Bank:
+        return self.other_bank or self.bank
 
     @cached_property
     def config(self) -> Settings:
@@ -53,35 +91,66 @@ class Experiment:
     @cached_property
     def task(self) -> Task:
         turn = getattr(self.config, "quarter_turns", True)
-        return task_of(self.bank, self.cell.protocol, self.cell.task, turn)
+        task = task_of(self.bank, self.cell.protocol, self.cell.task, turn)
+        return replace(task, train_classes=self.train_classes or task.train_classes)
 
     @cached_property
     def acceleration(self) -> Acceleration:
-        if not is_trained(self.config):
+        if not is_trained(self.config) or self.cell.model:
             return Acceleration()
         with self._own_randomness():
             return acceleration.choose(
                 self.cell.compute, self.config.steps, lambda how: self.trainer(self.build(), how)
             )
 
-    def computed(self, **changes: object) -> "Experiment":
-        compute = self.cell.compute.model_copy(update=changes)
-        return replace(self, cell=self.cell.model_copy(update={"compute": compute}))
+    def changed(self, **fields: object) -> Self:
+        """The same experiment with other fields in its cell."""
+        return replace(self, cell=self.cell.model_copy(update=fields))
+
+    def computed(self, **changes: object) -> Self:
+        return self.changed(compute=self.cell.compute.model_copy(update=changes))
 
     def eager(self) -> "Experiment":
         return self.computed(compile="off", graphs=False)
 
     def source(self) -> "Experiment":
-        """The experiment whose training gives this one its weights."""
-        cell = self.cell
+        """The experiment whose training gives this one its weights. Many cells may share it."""
+        cell, protocol, shape = self.cell, self.cell.protocol, self.cell.task
         if self.cls.has("classify"):
-            probe = Shape(ways=min(PROBE_WAYS, self.bank.most_ways("val")), shots=1)
-            validation = cell.validation.model_copy(update={"test_curve": False})
-            changes = {"protocol": "episodic", "task": probe, "validation": validation}
-            cell = cell.model_copy(update=changes)
-        elif not self.cls.trained_as:
-            return self
+            protocol, shape = "episodic", self._probe(PROBE_WAYS, shots=1)
+        elif cell.train_task:
+            shape = cell.train_task
+        elif issubclass(self.cls, Metric) and self.train_ways and not cell.validation.test_curve:
+            shape = self._probe(PROBE_WAYS, shape.shots)
+        if self.cls.has("classify") or shape != cell.task:
+            cell = self._moved(protocol=protocol, task=shape)
         return replace(self, cell=cell, cls=self.cls.trained_as or self.cls)
+
+    def pretraining(self) -> "Experiment":
+        """The experiment that trains the encoder which this one starts from."""
+        assert is_pretrained(self.config)
+        cls, config = pretraining_for(self.config)
+        task, settings = self._probe(SHARED_ENCODER_WAYS, shots=1), config.model_dump(mode="json")
+        cell = self._moved(method=SHARED_ENCODER, settings=settings, protocol="episodic", task=task)
+        return replace(self, cell=cell, cls=cls)
+
+    def _probe(self, ways: int, shots: int) -> Shape:
+        bank = serving(self.bank, Shape(ways=2, shots=shots), VALIDATION_QUERIES)
+        return Shape(ways=min(ways, bank.most_ways("val")), shots=shots)
+
+    def _moved(self, **changes: object) -> Cell:
+        """The cell on another task, where a curve on test classes would say nothing about it."""
+        validation = self.cell.validation.model_copy(update={"test_curve": False})
+        return self.cell.model_copy(update={**changes, "validation": validation})
+
+    @property
+    def train_ways(self) -> int:
+        """Zero unless the method trains at its own number of ways."""
+        return getattr(self.config, "train_ways", 0)
+
+    @property
+    def trains_on_episodes(self) -> bool:
+        return not (self.cls.has("classify") or issubclass(self.cls, Contrastive))
 
     def build(self) -> Method:
         """A new model. This also sets the process up for the cell."""
@@ -90,26 +159,45 @@ class Experiment:
         if self.device.type == "cuda":
             torch.use_deterministic_algorithms(True, warn_only=True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        if self.encoder:
+            ENCODERS[str(self.cell.settings["encoder"])] = self.encoder
         torch.manual_seed(self.cell.seed)
+        random.seed(self.cell.seed)
+        np.random.seed(self.cell.seed % 2**32)
         return self.cls(self.task, self.config).to(self.device)
 
     def trainer(self, model: Method, how: Acceleration | None = None) -> Trainer:
-        config = model.config
-        most = self.bank.most_ways("train", config.quarter_turns)
-        task = replace(
-            self.task, ways=min(getattr(config, "train_ways", 0), most) or self.task.ways
-        )
-        kind = Flat if self.cls.has("classify") else PROTOCOLS[task.protocol]
-        feed = self._feed(kind, task, "train", config.train_queries, config.quarter_turns)
-        feed = replace(feed, augment=config.augment)
+        config: Training = model.config
+        kind, queries = PROTOCOLS[self.task.protocol], config.train_queries
+        task = replace(self.task, ways=self.train_ways or self.task.ways)
+        if self.cls.has("classify"):
+            kind = Flat
+        elif issubclass(self.cls, Contrastive):
+            kind, queries = Grouped, PER_CLASS - 1
+            bank = serving(self.bank, Shape(ways=2, shots=1), queries)
+            most = ways_for_every_class(bank, config.quarter_turns)
+            task = replace(task, ways=min(config.batch // PER_CLASS, most))
+        feed = self._feed(kind, task, "train", queries, config.quarter_turns)
+        if not config.freeze_encoder:
+            images = len(task.image_shape) > 1
+            strengths = (getattr(config, name) * images for name in IMAGE_AUGMENTATIONS)
+            affine, crop, warp, jitter = strengths
+            changes = Augmentation(affine, crop, warp, jitter, self.bank.photos, self.augmentation)
+            feed = replace(feed, augmentation=changes)
         return acceleration.trainer_for(model, feed, self.cell.seed, how or self.acceleration)
 
     def train(
-        self, model: Method, report: Callable[[float], None], checkpoint: Checkpoint | None = None
+        self,
+        model: Method,
+        report: Callable[[float], None],
+        checkpoint: Checkpoint | None = None,
+        on_point: Callable[[Point], None] | None = None,
     ) -> History:
-        plan = self.cell.validation
+        if not is_trained(self.config):
+            return History()
+        plan, trainer = self.cell.validation, self.trainer(model)
         watch = (lambda m: self._score(m, "test", plan.episodes)) if plan.test_curve else None
-        return train(self.trainer(model), plan.times, self.validate, watch, report, checkpoint)
+        return train(trainer, plan.times, self.validate, watch, report, checkpoint, on_point)
 
     def choose(self, model: Method) -> dict[str, float]:
         """Give the model the best of its candidate settings on validation episodes."""
@@ -164,7 +252,30 @@ class Experiment:
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def _feed(self, kind: type[Feed], task: Task, split: Split, queries: int, turn: bool) -> Feed:
-        sampler = Sampler(self.bank, split, turn, self.device)
-        queries = min(queries, sampler.fewest_images - task.shots)
-        precision = getattr(torch, self.cell.compute.precision)
-        return kind(task, sampler, _renderer(self.bank, self.device), queries, 0, precision)
+        whole = self.test_bank if split == "test" else self.bank
+        shape = Shape(ways=task.ways, shots=task.shots, length=task.length)
+        if kind is Flat:
+            bank = whole
+        elif kind is Episodic and split == "test":
+            bank = with_at_least(whole, task.shots + queries)
+        elif kind is Episodic and split == "val":  # It may have fewer classes than the task.
+            bank = serving(whole, Shape(ways=2, shots=task.shots), queries)
+        else:
+            bank = serving(whole, shape, queries if kind in (Episodic, Grouped) else 1)
+        spare = max(0, task.ways - bank.most_ways(split, turn)) if split == "val" else 0
+        sampler, renderer = Sampler(bank, split, turn, self.device), _renderers(whole, self.device)
+        if getattr(self.config, "freeze_encoder", False) and split not in self._frozen:
+            self._frozen[split] = FrozenFeatures(whole, split, renderer, self.features_folder)
+        return kind(
+            replace(task, ways=task.ways - spare),
+            sampler,
+            renderer,
+            min(queries, sampler.fewest_images - task.shots),
+            getattr(torch, self.cell.compute.precision),
+            frozen=self._frozen.get(split),
+            spare_labels=spare,
+        )
+
+    @cached_property
+    def _frozen(self) -> dict[Split, FrozenFeatures]:
+        return {}

@@ -1,6 +1,5 @@
 """Encoding each image once in scoring, however many episodes it is in."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +15,6 @@ MOST_BYTES, MOST_TABLES = 2**29, 4
 """What would need a larger table, or one more, is computed in every episode."""
 MOST_NEW = 0.8
 """A table is made if the different images are at most this share of all that are shown."""
-PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
 ROUNDING = 0.05
 """An image alone must give what it gives among others, to within this share."""
 
@@ -38,10 +36,9 @@ class Recall:
         self.tables: dict[Encode, Known | None] = {}
         self.shown: list[tuple[Tensor, int, Tensor]] = []
 
-    def render(self, places: Tensor, warps: Tensor | None) -> Tensor:
-        images = self.renderer(places, warps)
-        if warps is None:
-            self.shown = [*self.shown[-1:], (images, images._version, places)]
+    def render(self, places: Tensor) -> Tensor:
+        images = self.renderer(places)
+        self.shown = [*self.shown[-1:], (images, images._version, places)]
         return images
 
     def __call__(self, encode: Encode, images: Tensor) -> Tensor:
@@ -61,7 +58,7 @@ class Recall:
     @cached_property
     def uses(self) -> Tensor:
         """How often each of the renderer's images is shown."""
-        uses = self.renderer.images.new_zeros(len(self.renderer.images), dtype=torch.int64)
+        uses = self.renderer.images.new_zeros(self.renderer.count, dtype=torch.int64)
         for episodes in self.episodes():
             for places in (part.places.flatten() for part in episodes.parts):
                 uses.index_add_(0, places, torch.ones_like(places))
@@ -86,7 +83,7 @@ class Recall:
         if witness.nbytes * len(wanted) > MOST_BYTES:
             return None
         table = witness.new_empty(len(wanted), *witness.shape)
-        size = PIXELS_AT_ONCE[wanted.device.type] // math.prod(self.renderer.shape[1:]) or 1
+        size = self.renderer.inputs_at_once
         for rows, places in zip(table.split(size), wanted.split(size), strict=True):
             rows.copy_(encode(self.renderer(places[None]))[0])
         alone, among = witness.float(), table[0].float()

@@ -5,20 +5,24 @@ reach the rest of an episode through a view.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from kshotbench.bench.cell.frozen_features import FrozenFeatures
+from kshotbench.datasets.episodes.augmentation import Augmentation
 from kshotbench.datasets.episodes.keys import Keys, distinct, fold
 from kshotbench.datasets.episodes.render import Renderer
 from kshotbench.datasets.episodes.sampler import Draw, Sampler
 from kshotbench.methods.contract import fusing
-from kshotbench.methods.contract.base import LETTERS, Method, Task
+from kshotbench.methods.contract.base import LETTERS, Batch, Method, Task
+from kshotbench.methods.families.shared_encoder import Contrastive
 from kshotbench.methods.layers.ops import one_hot
 
+NO_AUGMENTATION = Augmentation()
 STEP_WEIGHT = 10
 """A recurrent state and its waiting images count as this many images in sizing a batch."""
 
@@ -29,6 +33,7 @@ class Part(NamedTuple):
     draw: Draw
     places: Tensor
     warps: Tensor | None
+    """The random numbers that augment each of them."""
 
 
 class Episodes(NamedTuple):
@@ -50,12 +55,18 @@ class Episodes(NamedTuple):
 
 
 class Answers(NamedTuple):
-    logits: Tensor
-    """[B,T,letters,N]"""
-    targets: Tensor
+    batch: Batch
 
-    def loss(self) -> Tensor:
-        return cross_entropy(self.logits.float().flatten(0, 2), self.targets.flatten())
+    @property
+    def logits(self) -> Tensor:
+        """[B,T,letters,N]"""
+        logits = self.batch.logits
+        return logits if logits.dim() == 4 else logits[:, :, None]
+
+    @property
+    def targets(self) -> Tensor:
+        """[B,T,letters]"""
+        return self.batch.labels.reshape(self.logits.shape[:3])
 
     def correct(self) -> Tensor:
         """[B,T]. An answer with a NaN in it, as from an inner loop that diverged, is wrong."""
@@ -63,7 +74,7 @@ class Answers(NamedTuple):
         return ((choices == self.targets) & ~best.isnan()).all(-1)
 
 
-Render = Callable[[Tensor, Tensor | None], Tensor]
+Render = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -74,9 +85,20 @@ class Feed:
     sampler: Sampler
     renderer: Renderer
     queries: int
-    augment: float
     precision: torch.dtype
+    augmentation: Augmentation = NO_AUGMENTATION
     runner: fusing.Runner | None = None
+    frozen: FrozenFeatures | None = None
+    spare_labels: int = 0
+    """How many more labels the model has than an episode uses, if the split has too few classes."""
+
+    def episodes_in(self, batch: int) -> int:
+        """How many keys a training step draws, given the setting `batch`."""
+        return batch
+
+    def budget_of(self, batch: int) -> int:
+        """What a training step counts as: its episodes, or in a pretraining its inputs."""
+        return batch
 
     @property
     def images_at_once(self) -> int:
@@ -92,15 +114,20 @@ class Feed:
         parts = []
         for draw in draws:
             places, warps = self.renderer.places(draw), None
-            if self.augment:
-                warps = self.renderer.warps(places, fold(keys, 99), self.augment)
+            if self.augmentation:
+                warps = self.augmentation.draw(places, fold(keys, 99))
             parts.append(Part(draw, places, warps))
         return Episodes(parts, targets)
 
     def show(self, model: Method, episodes: Episodes, render: Render | None = None) -> Answers:
-        images = [(render or self.renderer)(part.places, part.warps) for part in episodes.parts]
-        with self.autocast(), fusing.running(self.runner):
-            return Answers(self._logits(model, episodes, *images), episodes.targets)
+        images = []
+        for _, where, warps in episodes.parts:
+            plain = (render or self.renderer)(where)
+            images.append(plain if warps is None else self.augmentation.apply(plain, warps))
+        places = [part.places for part in episodes.parts]
+        stored = self.frozen.serving(images, places) if self.frozen else nullcontext()
+        with self.autocast(), fusing.running(self.runner), stored:
+            return Answers(self._answer(model, episodes, *images))
 
     def ask(self, model: Method, keys: Keys) -> Answers:
         return self.show(model, self.draw(keys))
@@ -112,7 +139,7 @@ class Feed:
     def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
         raise NotImplementedError
 
-    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
         raise NotImplementedError
 
 
@@ -123,12 +150,14 @@ class Episodic(Feed):
         support, query = self.sampler.episodes(keys, self.task.ways, self.task.shots, self.queries)
         return [support, query], query.labels[..., None]
 
-    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
         examples, questions = images
-        labels = episodes.parts[0].draw.labels.clone()
-        logits = model.predict(model.adapt(examples, labels), questions)
-        _expect("predict", logits, (*questions.shape[:2], self.task.ways), "[B,Q,N]")
-        return logits[:, :, None]
+        labels, ways = episodes.parts[0].draw.labels.clone(), self.task.ways
+        state = model.adapt(examples, labels)
+        logits = model.predict(state, questions)
+        _expect("predict", logits, (*questions.shape[:2], ways + self.spare_labels), "[B,Q,N]")
+        targets = episodes.targets[..., 0]
+        return Batch(logits[..., :ways], targets, questions, examples, labels, state)
 
 
 class Sequential(Feed):
@@ -142,11 +171,12 @@ class Sequential(Feed):
         draw = self.sampler.rounds(keys, self.task.ways, self.task.shots + 1)
         return [draw], draw.labels[:, -self.task.ways :, None]
 
-    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
         ways = self.task.ways
         shown = one_hot(episodes.parts[0].draw.labels, images[0], ways)
         shown[:, -ways:].zero_()
-        return _unroll(model, images[0], shown)[:, -ways:, None]
+        logits = _unroll(model, images[0], shown)[:, -ways:]
+        return Batch(logits, episodes.targets[..., 0], images[0])
 
 
 class Online(Sequential):
@@ -160,11 +190,14 @@ class Online(Sequential):
         words = distinct(fold(keys, 5), LETTERS**LETTERS, task.ways).gather(1, draw.labels)
         return [draw], torch.stack([words // LETTERS**at % LETTERS for at in range(LETTERS)], -1)
 
-    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
         choices = LETTERS if self.task.strings else self.task.ways
         shown = one_hot(episodes.targets, images[0], choices).flatten(2).roll(1, 1)
         shown[:, 0].zero_()
-        return torch.unflatten(_unroll(model, images[0], shown), 2, (-1, choices))
+        logits = _unroll(model, images[0], shown)
+        if self.task.strings:
+            return Batch(torch.unflatten(logits, 2, (-1, choices)), episodes.targets, images[0])
+        return Batch(logits, episodes.targets[..., 0], images[0])
 
 
 def _unroll(model: Method, images: Tensor, shown: Tensor) -> Tensor:
@@ -191,11 +224,29 @@ class Flat(Feed):
         draw = self.sampler.flat(keys)
         return [draw], draw.labels[..., None]
 
-    def _logits(self, model: Method, episodes: Episodes, *images: Tensor) -> Tensor:
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
         logits = model.classify(images[0][:, 0])
         shape = (len(episodes.targets), self.sampler.classes)
         _expect("classify", logits, shape, "[B,task.train_classes]")
-        return logits[:, None, None]
+        return Batch(logits[:, None], episodes.targets[..., 0], images[0])
+
+
+class Grouped(Feed):
+    """Contrastive pretraining: a step has a few images of each of `task.ways` classes."""
+
+    def episodes_in(self, batch: int) -> int:
+        return 1
+
+    def budget_of(self, batch: int) -> int:
+        return self.task.ways * (1 + self.queries)
+
+    def _draw(self, keys: Keys) -> tuple[list[Draw], Tensor]:
+        draw = self.sampler.rounds(keys, self.task.ways, 1 + self.queries)
+        return [draw], draw.labels[..., None]
+
+    def _answer(self, model: Method, episodes: Episodes, *images: Tensor) -> Batch:
+        assert isinstance(model, Contrastive)
+        return Batch(model.similarities(images[0]), episodes.targets[..., 0], images[0])
 
 
 def _expect(function: str, logits: Tensor, shape: tuple[int, ...], names: str) -> None:

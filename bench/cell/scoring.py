@@ -1,7 +1,6 @@
 """Scoring a model on a fixed list of episodes, in memory that does not grow with their number."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 
 import torch
@@ -11,19 +10,27 @@ from kshotbench.bench.cell.feature_cache import Recall
 from kshotbench.bench.cell.protocols import Episodes, Feed
 from kshotbench.bench.store.records import Scores
 from kshotbench.datasets.episodes.keys import Keys
-from kshotbench.methods.contract.base import Method
+from kshotbench.datasets.episodes.render import pixels_in
+from kshotbench.methods.contract.base import Method, Task
 from kshotbench.methods.contract.per_image import looking_up
 from kshotbench.methods.layers.ops import one_hot
 
 PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28}
 IMAGES_DRAWN = 30_000
 """About as many images are drawn at once, as indices."""
+SMALLEST_INPUT = 16 * 16
+"""A shorter vector counts as this many pixels, because its features are no smaller."""
 INSTANCES = 10
 
 
 def episodes_at_once(feed: Feed) -> int:
-    pixels = feed.images_at_once * math.prod(feed.task.image_shape[1:])
-    return max(1, PIXELS_AT_ONCE[feed.renderer.device.type] // pixels)
+    return episodes_that_fit(feed.images_at_once, feed.task, feed.renderer.device)
+
+
+def episodes_that_fit(images: int, task: Task, device: torch.device) -> int:
+    """In one batch, if a method is handed so many images of each."""
+    pixels = images * max(pixels_in(task.image_shape), SMALLEST_INPUT)
+    return max(1, PIXELS_AT_ONCE[device.type] // pixels)
 
 
 def recall_for(feed: Feed, keys: Keys) -> Recall:

@@ -103,8 +103,13 @@ def rates(workloads: Sequence[Workload], seconds: float, repeats: int = REPEATS)
 
 def measure(experiment: Experiment, model: Method) -> Speed:
     (tested,), trained = rates([testing(experiment, model)], SECONDS), None
-    if is_trained(experiment.config):
-        (trained,) = rates([training(experiment, experiment.trainer(model))], SECONDS)
+    if is_trained(experiment.config) and not experiment.cell.model:
+        # A pretraining's rate is given in episodes of the cell's own task.
+        source = experiment.source() if experiment.trains_on_episodes else experiment
+        if source.cell.task != experiment.cell.task:
+            state, model = model.state_dict(), source.build()
+            model.load_state_dict(state)
+        (trained,) = rates([training(source, source.trainer(model))], SECONDS)
     return Speed(
         hardware=describe(experiment.device, experiment.cell.compute),
         train_episodes_per_s=trained,

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from kshotbench.bench.cell.checkpoints import Checkpoint, Position
-from kshotbench.bench.cell.protocols import Episodes, Feed, Flat
+from kshotbench.bench.cell.optimizers import optimizer_for, schedule_factor
+from kshotbench.bench.cell.protocols import Episodes, Feed, Flat, Grouped
 from kshotbench.bench.cell.scoring import accuracy_by_instance
 from kshotbench.bench.store.records import History, Point, Scores
 from kshotbench.datasets.episodes.keys import fold, root
 from kshotbench.methods.contract.base import Method, Training
+from kshotbench.methods.contract.logged import Totals
 
-WARM_UP, COOL_DOWN = 0.03, 0.6
-"""The shares of the steps over which the `decay` schedule rises from zero, and falls to it."""
 AHEAD, AHEAD_ON_A_GPU = 16, 64
 """Steps whose episodes are drawn at once."""
-SPELL = 0.25
+REPORT_SECONDS = 0.25
 """Seconds between reports of progress."""
 
 
@@ -30,14 +30,9 @@ class Trainer:
         self.model, self.feed = model, feed
         self.config: Training = model.config
         self.root = root("train", seed).to(feed.renderer.device)
-        self.optimizer = torch.optim.AdamW(
-            model.parameter_groups(),
-            self.config.lr,
-            (0.9, self.config.beta2),
-            weight_decay=self.config.weight_decay,
-            fused=True,
-        )
-        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.optimizer = optimizer_for(model)
+        self.rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+        self.logged = Totals(feed.renderer.device)
         self.ahead: dict[int, Episodes] = {}
 
     def step(self, index: int) -> Tensor:
@@ -46,22 +41,26 @@ class Trainer:
         return self.update(self.episodes(index))
 
     def rates_at(self, index: int) -> list[float]:
-        done = (index + 0.5) / self.config.steps
-        decay = self.config.schedule == "decay"
-        factor = min(done / WARM_UP, 1, (1 - done) / COOL_DOWN) if decay else 1
+        factor = schedule_factor(self.config, index)
         return [rate * factor for rate in self.rates]
 
     def episodes(self, index: int) -> Episodes:
         if index not in self.ahead:
-            steps, batch = AHEAD if self.root.is_cpu else AHEAD_ON_A_GPU, self.config.batch
-            first = index - index % steps
+            steps = AHEAD if self.root.is_cpu else AHEAD_ON_A_GPU
+            batch, first = self.feed.episodes_in(self.config.batch), index - index % steps
             numbers = torch.arange(first * batch, (first + steps) * batch, device=self.root.device)
             drawn = self.feed.draw(fold(self.root, numbers))
             self.ahead = dict(enumerate(drawn.split(batch), first))
         return self.ahead.pop(index)
 
+    def loss(self, episodes: Episodes) -> Tensor:
+        with self.logged.collecting():
+            batch = self.feed.show(self.model, episodes).batch
+            with self.feed.autocast():
+                return self.model.training_loss(batch)
+
     def update(self, episodes: Episodes) -> Tensor:
-        loss = self.feed.show(self.model, episodes).loss()
+        loss = self.loss(episodes)
         loss.backward()
         if self.config.clip:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
@@ -77,6 +76,7 @@ def train(
     watch: Callable[[Method], Scores] | None,
     report: Callable[[float], None],
     checkpoint: Checkpoint | None = None,
+    on_point: Callable[[Point], None] | None = None,
 ) -> History:
     """Train, and leave the model with the weights that `validate` scored best; of equals, the last.
 
@@ -87,7 +87,7 @@ def train(
     best, at = checkpoint.restore(model, trainer.optimizer) if checkpoint else ({}, Position())
     for first, stop in list(pairwise([0, *stops]))[len(at.curve) :]:
         while at.step < stop:
-            _spell(trainer, at, stop)
+            _train_until_a_report(trainer, at, stop)
             report(at.step / steps)
             if checkpoint and checkpoint.due:
                 checkpoint.save(model, trainer.optimizer, best, at)
@@ -101,29 +101,38 @@ def train(
             validation=scores.accuracy,
             test=watch(model).accuracy if watch else None,
             instances=accuracy_by_instance(scores),
+            logged=_means(at.logged),
         )
-        at.curve, at.loss = [*at.curve, point], 0
+        at.curve, at.loss, at.logged = [*at.curve, point], 0, {}
+        if on_point:
+            on_point(point)
     model.load_state_dict(best)
     return History(
         curve=at.curve,
         best_step=at.best_step,
         seconds=round(at.seconds, 2),
-        episodes=steps * trainer.config.batch,
-        pretrained=isinstance(trainer.feed, Flat),
+        episodes=steps * trainer.feed.budget_of(trainer.config.batch),
+        pretrained=isinstance(trainer.feed, Flat | Grouped),
     )
 
 
-def _spell(trainer: Trainer, at: Position, stop: int) -> None:
-    """A moment's steps. The device is waited for only at their end."""
+def _means(sums: dict[str, tuple[float, float]]) -> dict[str, float]:
+    """JSON has no NaN, so a value that is not finite is left out."""
+    return {name: total / count for name, (total, count) in sums.items() if math.isfinite(total)}
+
+
+def _train_until_a_report(trainer: Trainer, at: Position, stop: int) -> None:
+    """The device is waited for only after the last of these steps."""
     trainer.model.train()
     began = perf_counter()
     total = torch.tensor(at.loss, device=trainer.feed.renderer.device, dtype=torch.float32)
     for index in range(at.step, stop):
         total += trainer.step(index)
         at.step = index + 1
-        if perf_counter() - began > SPELL:
+        if perf_counter() - began > REPORT_SECONDS:
             break
     at.loss = total.item()
+    trainer.logged.move_to(at.logged)
     at.seconds += perf_counter() - began
     if not math.isfinite(at.loss):
         raise FloatingPointError(f"The loss is not finite by step {at.step}.")

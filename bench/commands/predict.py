@@ -86,7 +86,7 @@ def _prepared(parts: Sequence[Examples], origin: Origin) -> list[Arrays]:
         if found != wanted:
             raise InputError(f"This model takes {wanted}, not {found} such as {part.names[0]}.")
     if wanted != "images":
-        return [part.vectors(parts[0].features) for part in parts]
+        return [part.vectors(list(origin.columns) or parts[0].features) for part in parts]
     channels, height, width = origin.image_shape
     check_size(sum(len(part.names) for part in parts), max(height, width), channels)
     # The queries have a say in the scale only if neither the model nor the support set has one.

@@ -53,7 +53,7 @@ def _belongs(record: Record, suite: Suite) -> bool:
     cell = record.cell
     exam = (cell.test.episodes, cell.test.seed, cell.validation.times, cell.validation.episodes)
     asked = (suite.episodes, suite.eval_seed, suite.validations, suite.validation_episodes)
-    if getattr(cell, "model", None) or cell.test_dataset:
+    if cell.model or cell.test_dataset:
         return False
     return (cell.protocol, *exam) == (suite.protocol, *asked) and any(
         (method.name, shape) == (cell.method, cell.task)

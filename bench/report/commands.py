@@ -34,7 +34,7 @@ def command(entry: Entry) -> str | None:
         ("device", cell.compute.device),
     ]
     changes = list(_suite_changes(cell))
-    if getattr(cell, "model", None):
+    if cell.model:
         options = [option for option in options if option[0] not in SETTLED_BY_A_MODEL]
         changes = [change for change in changes if change[0] not in SETTLED_BY_A_MODEL]
     else:

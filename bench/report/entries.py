@@ -167,7 +167,7 @@ class Entry:
         """The task that its training was validated on."""
         if self.first.history.pretrained:
             return PROBE
-        return str(self.cell.train_task or self.task)
+        return str(self.cell.train_task or self.first.origin.task)
 
     @cached_property
     def timed_curves(self) -> list[Record]:

@@ -73,7 +73,7 @@ def facts(cell: Cell) -> dict[str, object]:
     rest = {f"{part}.{key}": value for part, own in parts.items() for key, value in own.items()}
     origin = {
         "train.task": str(cell.train_task or "-"),
-        "model.digest": (getattr(cell, "model", None) or "-")[:6],
+        "model.digest": (cell.model or "-")[:6],
     }
     return {**cell.settings, **rest, "code": cell.code[:6], "trials": cell.trials, **origin}
 

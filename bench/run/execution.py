@@ -1,20 +1,25 @@
 """Running the cells that have no record yet, then timing them with the machine to themselves."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
-from rich.progress import TaskID
+from rich.progress import Progress, TaskID
 
+from kshotbench.bench.run import ledger
 from kshotbench.bench.run.executors import Executor, Work
 from kshotbench.bench.run.grid import Planned
 from kshotbench.bench.run.jobs import score_cell, time_cell
+from kshotbench.bench.run.stages import pretrain
 from kshotbench.bench.run.workers import Done, Failed
 from kshotbench.bench.store import failures, records
 from kshotbench.bench.store.records import Record
 from kshotbench.console import bars
+from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
 
@@ -42,21 +47,48 @@ class Execution:
         if not missing and not self._untimed():
             return
         with connect() as executor:
-            work = [Work(partial(score_cell, planned), planned.weights) for planned in missing]
-            for planned, record in self._follow(executor, missing, work, alone=False):
-                log.info("%6.2f%%  %s", record.scores.accuracy, planned.title)
-                for note in record.acceleration.notes:
-                    log.warning("%s: %s", planned.title, note)
-                for fault in record.audit:
-                    log.warning("%s failed the audit. %s", planned.title, fault)
+            self._score(executor, missing)
             if untimed := self._untimed():
                 log.info("Timing the cells one at a time.")
             work = [
-                Work(partial(time_cell, planned, self.results[planned.cell.key]), planned.weights)
-                for planned in untimed
+                Work(partial(time_cell, p, self.results[p.cell.key]), p.setup, p.files)
+                for p in untimed
             ]
-            for _ in self._follow(executor, untimed, work, alone=True):
-                pass
+            titles = list(map(self._title, untimed))
+            for index, outcome in follow(executor, work, titles, "Timing", alone=True):
+                self._store(untimed[index], outcome)
+
+    def _score(self, executor: Executor, cells: Sequence[Planned]) -> None:
+        """A pretraining is work of its own, so that its cells can all start the moment it ends."""
+        firsts = list({p.pretrained: p for p in cells[::-1] if self._needs_pretraining(p)}.values())
+        work = [Work(partial(pretrain, p), p.setup, [str(p.pretrained)]) for p in firsts]
+        work += [Work(partial(score_cell, p), p.setup, p.files) for p in cells]
+        titles = [f"pretraining, seed {p.cell.seed}" for p in firsts]
+        titles += map(self._title, cells)
+        for index, outcome in follow(executor, work, titles, "Cells", alone=False):
+            if index < len(firsts):
+                continue  # If it failed, so will its cells, and they keep the traceback.
+            if record := self._store(cells[index - len(firsts)], outcome):
+                log.info("%6.2f%%  %s", record.scores.accuracy, titles[index])
+                for note in record.acceleration.notes:
+                    log.warning("%s: %s", titles[index], note)
+                for fault in record.audit:
+                    log.warning("%s failed the audit. %s", titles[index], fault)
+
+    def _needs_pretraining(self, planned: Planned) -> bool:
+        exists = ((self.out / "weights" / name).exists() for name in planned.files)
+        return bool(planned.pretrained) and not any(exists)
+
+    def _title(self, planned: Planned) -> str:
+        return (
+            f"{planned.title} on {planned.cell.dataset.name}"
+            if self._several_datasets
+            else planned.title
+        )
+
+    @cached_property
+    def _several_datasets(self) -> bool:
+        return len({planned.cell.dataset for planned in self.cells}) > 1
 
     def _untimed(self) -> list[Planned]:
         """One of each set of cells that differ only in their seed, if none of them is timed."""
@@ -64,27 +96,44 @@ class Execution:
         done = (planned for planned in self.cells[::-1] if planned.cell.key in self.results)
         return [p for pool, p in {p.cell.pool: p for p in done}.items() if pool not in timed]
 
-    def _follow(
-        self, executor: Executor, cells: Sequence[Planned], work: Sequence[Work], alone: bool
-    ) -> Iterator[tuple[Planned, Record]]:
-        """Run the work of each cell, and store what comes of it."""
-        titles = [planned.title for planned in cells]
-        for index, outcome in follow(executor, work, titles, "Timing" if alone else "Cells", alone):
-            cell = cells[index].cell
-            if isinstance(outcome, Failed):
-                self.failed.append(failures.save(cell, outcome.cause, outcome.details, self.out))
-                log.warning("%s", self.failed[-1])
-            else:
-                record = self.results[cell.key] = records.save(outcome.result, self.out)
-                failures.clear(cell, self.out)
-                yield cells[index], record
+    def _store(self, planned: Planned, outcome: Done | Failed) -> Record | None:
+        cell = planned.cell
+        if isinstance(outcome, Failed):
+            self.failed.append(failures.save(cell, outcome.cause, outcome.details, self.out))
+            log.warning("%s", self.failed[-1])
+            return None
+        record = self.results[cell.key] = records.save(outcome.result, self.out)
+        failures.clear(cell, self.out)
+        return record
+
+
+def note_files_of_records(cells: Iterable[Planned], out: Path) -> bool:
+    """Records can be copied without their ledger. True if any told it of a file that it lacked."""
+    learned = False
+    for planned in cells:
+        with suppress(InputError, OSError):
+            if planned.setup.package and (path := records.path_of(planned.cell, out)).exists():
+                learned |= ledger.note(planned.setup.ledgers, out, records.load(path).loaded)
+    return learned
+
+
+def set_aside(cells: Sequence[Planned], out: Path) -> None:
+    """For `--force`: put away all that is stored of these cells, so that they start anew."""
+    names = {name for planned in cells if not planned.cell.model for name in planned.files}
+    paths = [records.path_of(planned.cell, out) for planned in cells]
+    for path in filter(Path.exists, [*paths, *(out / "weights" / name for name in names)]):
+        records.set_aside(path, out)
+    for name in names:
+        (out / "checkpoints" / name).unlink(missing_ok=True)
+    for code in {planned.encoder_code for planned in cells}:
+        shutil.rmtree(out / "features" / code, ignore_errors=True)
 
 
 def follow(
     executor: Executor, work: Sequence[Work], titles: Sequence[str], name: str, alone: bool
 ) -> Iterator[tuple[int, Done | Failed]]:
     """Run work under progress bars, and yield how each piece ends by its index."""
-    with bars() as progress:
+    with bars() if executor.shows_progress else Progress(disable=True) as progress:
         whole = progress.add_task(name, total=len(work))
         own: dict[int, TaskID] = {}
         for index, event in executor.run(work, alone):

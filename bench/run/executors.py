@@ -1,5 +1,6 @@
-"""Where work runs. `Local` is this machine, and `cluster.Cluster` is the other executor."""
+"""Where work runs. `Local` uses this machine's cores, and `cluster.Cluster` a Dask cluster."""
 
+import pickle
 import queue
 import threading
 from collections import defaultdict, deque
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import Self
 
 import cloudpickle
+import torch
 
+from kshotbench.bench.run.worker_setup import Parcel, Setup, perform_here
 from kshotbench.bench.run.workers import Done, Failed, Report, Worker
 
 Event = float | Done | Failed
@@ -21,14 +24,19 @@ Event = float | Done | Failed
 class Work:
     function: Callable[[Path, Report], object]
     """Of the results folder, and a way to report progress."""
-    weights: str | None
-    """The file under weights/ that it reads or writes. The first work to name one goes alone."""
+    setup: Setup
+    weights: Sequence[str] = ()
+    """The files under weights/ that it reads or writes. The first work to name one makes it."""
+
+    def parcel(self) -> Parcel:
+        return Parcel(self.setup, cloudpickle.dumps(self.function))
 
 
 class Executor:
     jobs: int
+    shows_progress = True
 
-    def start(self, function: bytes, weights: str | None, tell: Callable[[Event], None]) -> None:
+    def start(self, work: Work, tell: Callable[[Event], None]) -> None:
         """Begin the work, and `tell` of it from any thread."""
         raise NotImplementedError
 
@@ -44,35 +52,34 @@ class Executor:
     def run(self, work: Sequence[Work], alone: bool = False) -> Iterator[tuple[int, Event]]:
         """Start the work in order, and yield what happens to each by its index."""
         events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
-        waiting: deque[int] = deque()
-        held: dict[str | None, list[int]] = defaultdict(list)
-        for index, own in enumerate(work):
-            (held[own.weights] if own.weights and own.weights in held else waiting).append(index)
-            held.setdefault(own.weights, [])
+        makers = {
+            name: index for index in reversed(range(len(work))) for name in work[index].weights
+        }
+        waiting, ended = deque(range(len(work))), set[int]()
+        held: dict[int, list[int]] = defaultdict(list)
         running = 0
         while waiting or running:
             while waiting and running < (1 if alone else self.jobs):
-                index, running = waiting.popleft(), running + 1
-                tell = partial(lambda index, event: events.put((index, event)), index)
-                try:
-                    function = cloudpickle.dumps(work[index].function)
-                except Exception as error:
-                    tell(Failed.by(error))
-                else:
-                    self.start(function, work[index].weights, tell)
+                index = waiting.popleft()
+                if awaited := {makers[name] for name in work[index].weights} - {index} - ended:
+                    held[min(awaited)].append(index)
+                    continue
+                running += 1
+                self.start(work[index], partial(lambda at, event: events.put((at, event)), index))
             index, event = events.get()
             if isinstance(event, Done | Failed):
                 running -= 1
-                waiting.extendleft(reversed(held.pop(work[index].weights, [])))
+                ended.add(index)
+                waiting.extendleft(reversed(held.pop(index, [])))
             yield index, event
 
 
 class Crew:
     """Workers that start when they are first needed, stay warm, and are replaced if they die."""
 
-    def __init__(self, setup: bytes, environments: Sequence[Mapping[str, str]] = ({},)) -> None:
+    def __init__(self, environments: Sequence[Mapping[str, str]] = ({},)) -> None:
         """The environments are dealt out in turn."""
-        self.setup, self.environments = setup, environments
+        self.environments = environments
         self.workers: dict[int, Worker] = {}
         self.busy: set[int] = set()
         self.lock, self.closed = threading.Lock(), False
@@ -84,7 +91,7 @@ class Crew:
             slot = min(set(range(len(self.busy) + 1)) - self.busy)
             if slot not in self.workers or not self.workers[slot].alive:
                 environment = self.environments[slot % len(self.environments)]
-                self.workers[slot] = Worker(self.setup, environment)
+                self.workers[slot] = Worker(environment)
             self.busy.add(slot)
         try:
             return self.workers[slot].call(work, out, report, timeout)
@@ -103,10 +110,10 @@ class Local(Executor):
     def __init__(self, crew: Crew, jobs: int, out: Path, timeout: float | None) -> None:
         self.crew, self.jobs, self.out, self.timeout = crew, jobs, out, timeout
 
-    def start(self, function: bytes, weights: str | None, tell: Callable[[Event], None]) -> None:
+    def start(self, work: Work, tell: Callable[[Event], None]) -> None:
         def attend() -> None:
             try:
-                tell(self.crew.call(function, self.out, tell, self.timeout))
+                tell(self.crew.call(pickle.dumps(work.parcel()), self.out, tell, self.timeout))
             except Exception as error:
                 tell(Failed.by(error))
 
@@ -114,3 +121,21 @@ class Local(Executor):
 
     def close(self) -> None:
         self.crew.close()
+
+
+class InThisProcess(Executor):
+    """For `--debug`. Breakpoints and profilers see the work, and its errors are not caught."""
+
+    jobs = 1
+    shows_progress = False
+    """Progress bars would draw over a debugger's prompt."""
+
+    def __init__(self, out: Path) -> None:
+        self.out, self.threads = out, torch.get_num_threads()
+
+    def start(self, work: Work, tell: Callable[[Event], None]) -> None:
+        tell(Done(perform_here(work.setup, work.function, self.out, lambda _: None)))
+
+    def close(self) -> None:
+        torch.set_num_threads(self.threads)
+        torch.set_flush_denormal(False)

@@ -1,85 +1,89 @@
-"""A fingerprint of the code that a cell runs, so that changed code never returns an old number.
+"""A fingerprint of a method, an encoder or an augmentation, as it stands before a cell runs.
 
-It covers the harness, the method's module, and every module of this project or of the user's that
-they import, directly or not. Comments, docstrings and layout do not count.
+It covers the file that defines it, the helpers that a plugin imported while it was loaded, and the
+built-in methods and layers that those build on. `loaded_files` covers what a cell loads later,
+and `SCORING_VERSION` stands for the harness.
 """
 
 import ast
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from functools import cache
-from importlib import import_module
-from importlib.util import resolve_name
+from importlib.util import find_spec
 from inspect import isclass, isfunction, ismodule
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
+from kshotbench.bench.cell.python_state import names_in
+from kshotbench.bench.run import source_digest
 from kshotbench.files import digest
+from kshotbench.methods.contract.libraries import is_library
+from kshotbench.methods.contract.plugins import plugins_of
 
-HARNESS = ("kshotbench.bench.cell.experiment", "kshotbench.methods.layers.encoders")
-"""With what they import, these hold all that `from kshotbench import ...` gives a method."""
-BYSTANDERS = {
-    "kshotbench",
-    "kshotbench.bench.store.records",
-    "kshotbench.errors",
-    "kshotbench.files",
-    "kshotbench.methods.contract.registry",
-}
-"""Modules that are imported on the way, but decide no score."""
-LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+SCORING_VERSION = 1
+"""Raise it with any change to the harness that can change a score. Every cell then runs again.
 
-
-def fingerprint(cls: type) -> str:
-    walk = _Walk(cls.__module__.partition(".")[0])
-    for name in HARNESS:
-        walk.module(import_module(name))
-    shape = walk.value(cls)
-    return digest(cls.__qualname__, shape, sorted(walk.sources.values()))
+tests/bench/test_pinned_scores.py fails when a score moves and this number does not.
+"""
+BUILT_IN, CONTRACT = "kshotbench.methods.", "kshotbench.methods.contract"
+ENCODERS = "kshotbench.methods.layers.encoders"
+"""Any method can reach this module through `from kshotbench import Encoder`."""
 
 
-def source_files(cls: type) -> list[Path]:
-    """The user's own files among those that the fingerprint covers."""
-    walk = _Walk(cls.__module__.partition(".")[0])
-    walk.value(cls)
-    return [path for name, path in walk.files.items() if not name.startswith("kshotbench.")]
+def fingerprint(part: object) -> str:
+    """`part` is a class or a function."""
+    walk = _Walk()
+    walk.built_in(ENCODERS)
+    walk.installed_package(part)
+    description = walk.value(part)
+    return digest(description, sorted(walk.sources))
+
+
+def is_importable(part: object) -> bool:
+    """Whether a worker can import it. What a notebook or a function defines is sent whole."""
+    name = getattr(part, "__qualname__", "<locals>")
+    return part.__module__ != "__main__" and "<" not in name
 
 
 class _Walk:
-    """Collects modules by their source. What a notebook or a script defines has no source that
+    """Collects the digests of source files. What a notebook or a script defines has no source that
     can be trusted, and is described by its bytecode and the values that it refers to."""
 
-    def __init__(self, package: str) -> None:
-        self.packages = {"kshotbench", package}
-        self.sources: dict[str, str] = {}
-        self.files: dict[str, Path] = {}
-        self.seen: set[int] = set()
+    def __init__(self) -> None:
+        self.sources: set[str] = set()
+        self.modules: set[str] = set()
+        self.seen: dict[int, object] = {}
 
-    def module(self, module: ModuleType | None) -> None:
-        file = getattr(module, "__file__", None) or ""
-        if not module or not file.endswith(".py"):
-            return
-        name = module.__name__
-        library = file.startswith(LIBRARIES) and name.partition(".")[0] not in self.packages
-        if library or name in self.sources or name in BYSTANDERS:
-            return
-        self.files[name] = Path(file)
-        self.sources[name], imports = _read(Path(file).read_bytes(), module.__package__)
-        for other in imports:
-            self.module(sys.modules.get(other) or _beside(file, other))
+    def source(self, text: bytes) -> None:
+        self.sources.add(source_digest.of_source(text))
+        for name in _built_in_imports(text):
+            self.built_in(name)
+
+    def built_in(self, name: str) -> None:
+        if name not in self.modules and (file := _file_of_built_in(name)):
+            self.modules.add(name)
+            self.source(file.read_bytes())
+
+    def installed_package(self, part: object) -> None:
+        """A package that provides a method is no mere library, so all its source counts."""
+        name = part.__module__.partition(".")[0]
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and is_library(file) and name != "kshotbench":
+            path = Path(file)
+            for module in path.parent.rglob("*.py") if path.stem == "__init__" else [path]:
+                self.source(module.read_bytes())
 
     def value(self, value: object) -> object:
+        if isinstance(value, str | bytes | int | float | None):
+            return repr(value)
         if ismodule(value):
-            self.module(value)
+            self.built_in(value.__name__)
             return value.__name__
-        if isclass(value) or isfunction(value):
-            return self._definition(value)
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, self.value(value.co_consts)]
         if isinstance(value, dict):
@@ -90,23 +94,38 @@ class _Walk:
             return sorted(repr(self.value(item)) for item in value)
         if isinstance(value, torch.Tensor | np.ndarray):
             return digest(repr(value.tolist()))
-        if isinstance(value, torch.nn.Module):
-            return [repr(value), self.value(type(value)), self.value(value.state_dict())]
+        if id(value) in self.seen:
+            return getattr(value, "__qualname__", "")
+        self.seen[id(value)] = value
+        if isclass(value) or isfunction(value):
+            return self._definition(value)
+        return self._instance(value)
+
+    def _instance(self, value: object) -> object:
+        """Any other object, such as a `functools.partial`, by what a worker would be sent."""
         for wrapped in ("__wrapped__", "fget"):
             if hasattr(value, wrapped):
                 return self.value(getattr(value, wrapped))
-        if type(value).__module__ == "__main__":
-            return [self.value(type(value)), self.value(getattr(value, "__dict__", repr(value)))]
-        return re.sub(r" at 0x\w+", "", repr(value))
+        try:
+            pieces = value.__reduce_ex__(4)
+        except Exception:
+            return re.sub(r" at 0x\w+", "", repr(value))
+        if isinstance(pieces, str):
+            return pieces
+        return self.value([list(x) if isinstance(x, Iterator) else x for x in pieces])
 
     def _definition(self, value: type | FunctionType) -> object:
-        if id(value) in self.seen:
-            return value.__qualname__
-        self.seen.add(id(value))
-        live = value.__module__ == "__main__" or "<locals>" in value.__qualname__
-        if not live:
-            self.module(sys.modules.get(value.__module__))
-            return value.__qualname__
+        if plugins := plugins_of(value):
+            for text in plugins[0].sources:
+                self.source(text)
+            return self._named(value)
+        file = getattr(sys.modules.get(value.__module__), "__file__", None)
+        if is_importable(value):
+            if value.__module__.startswith("kshotbench"):
+                self.built_in(value.__module__)
+            elif file and file.endswith(".py") and not is_library(file):
+                self.source(Path(file).read_bytes())
+            return self._named(value)
         if isinstance(value, type):
             # Only the functions of a Config count. The values of its settings are in the cell.
             config = issubclass(value, BaseModel)
@@ -114,46 +133,37 @@ class _Walk:
                 (name, member)
                 for name, member in vars(value).items()
                 if callable(member) or not (config or name.startswith(("__", "_abc")))
+                if not name.startswith("__pydantic")
             ]
-            return self.value([value.__bases__, members])
-        used = [(n, value.__globals__[n]) for n in _names(value.__code__) if n in value.__globals__]
+            return self.value([value.__qualname__, value.__bases__, members])
+        names = names_in(value.__code__)
+        used = [(name, value.__globals__[name]) for name in names if name in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return self.value([value.__code__, value.__defaults__, value.__kwdefaults__, cells, used])
 
-
-def _beside(file: str, name: str) -> ModuleType | None:
-    """A stand-in for a neighbouring file that is imported inside a function, and so not yet."""
-    path = Path(file).with_name(f"{name}.py")
-    if "." in name or not path.exists():
-        return None
-    module = ModuleType(name)
-    module.__file__ = str(path)
-    return module
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+    def _named(self, value: type | FunctionType) -> str:
+        for base in getattr(value, "__bases__", ()):
+            self.value(base)
+        return value.__qualname__
 
 
 @cache
-def _read(source: bytes, package: str | None) -> tuple[str, list[str]]:
-    tree = _WithoutProse().visit(ast.parse(source))
-    return digest(ast.unparse(tree)), list(_imports(tree, package))
+def _file_of_built_in(name: str) -> Path | None:
+    if not name.startswith(BUILT_IN) or name.startswith(CONTRACT):
+        return None
+    try:
+        spec = find_spec(name)
+    except ModuleNotFoundError:  # It names a class or a function.
+        return None
+    return Path(spec.origin) if spec and spec.origin else None
 
 
-def _imports(tree: ast.AST, package: str | None) -> Iterator[str]:
-    for node in ast.walk(tree):
+@cache
+def _built_in_imports(source: bytes) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parent = resolve_name("." * node.level + (node.module or ""), package)
-            yield parent
-            yield from (f"{parent}.{alias.name}" for alias in node.names)
-
-
-class _WithoutProse(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return [name for name in names if name.startswith(BUILT_IN)]

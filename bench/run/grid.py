@@ -1,31 +1,32 @@
-"""From a suite to its cells, all checked before any of them runs."""
+"""From a suite to its cells and the stages that they share, all checked before any of them runs."""
 
-import json
-import math
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
 
 import torch
 
-from kshotbench.bench.cell.experiment import Experiment, is_trained, task_of
+from kshotbench.bench.cell.experiment import Experiment, is_pretrained, is_trained
 from kshotbench.bench.cell.hardware import choose_compute
-from kshotbench.bench.run.fingerprint import fingerprint
+from kshotbench.bench.cell.usable_classes import queries_in_a_test
+from kshotbench.bench.run.code import Code
+from kshotbench.bench.run.data_plan import Data
+from kshotbench.bench.run.feasibility import Feasibility, check_protocol
+from kshotbench.bench.run.fingerprint import SCORING_VERSION
+from kshotbench.bench.run.resolving import Resolved, resolve
+from kshotbench.bench.run.worker_setup import Setup
 from kshotbench.bench.spec import settings
-from kshotbench.bench.spec.suite import Suite, validate
+from kshotbench.bench.spec.suite import Suite
 from kshotbench.bench.spec.tasks import Shape
-from kshotbench.bench.store.records import Cell, Dataset, Test, Validation
+from kshotbench.bench.store.records import Cell, Test, Validation
 from kshotbench.datasets.bank import Bank
-from kshotbench.datasets.catalog import DATASETS
-from kshotbench.datasets.options import Options
-from kshotbench.errors import InputError, unknown
+from kshotbench.errors import unknown
 from kshotbench.files import digest
-from kshotbench.methods.contract.base import LETTERS, Settings, Training
-from kshotbench.methods.contract.discovery import entries, lookup, plugin_files
-from kshotbench.methods.contract.registry import Registration
+from kshotbench.methods.contract.base import Training
+from kshotbench.methods.contract.discovery import entries, lookup
+from kshotbench.methods.contract.registry import AUGMENTATIONS, Registration
+from kshotbench.methods.layers.encoders import ENCODERS
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,27 @@ class Planned:
     experiment: Experiment
     changed: list[str]
     """The settings that differ from the method's defaults."""
+    pretrained: str | None
     weights: str | None
-    """The name of the weights file, which cells that share a training have in common."""
-    source_code: str
-    """The fingerprint of the method's class."""
-    checkpoint_seconds: float
+    """The files of the pretraining and of the training. Cells that share one have the same name."""
+    setup: Setup
     inputs: list[tuple[str, str]]
+    """The options of `run` that the record must keep, because the cell does not hold them."""
+    encoder_code: str = ""
+    """The fingerprint of the encoder, under which its frozen features are stored."""
+    checkpoint_seconds: float = 30
+    tensorboard: bool = False
+    traced: bool = False
+    """Traces are drawn for one seed, so they are stored for only that one."""
+    outside_data: bool = False
 
     @property
     def cell(self) -> Cell:
         return self.experiment.cell
+
+    @property
+    def files(self) -> list[str]:
+        return list(filter(None, [self.pretrained, self.weights]))
 
     @property
     def changes(self) -> list[str]:
@@ -60,8 +72,9 @@ def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
     for names, tasks, own in suite.grids():
         methods = [lookup(name) for name in names]
         everyone += methods
-        for method, shape in product(methods, _shapes(tasks, suite.protocol)):
-            _check_protocol(method, shape, suite.protocol)
+        every_task = [*tasks, *filter(None, [suite.train_task])]
+        for method, shape in product(methods, shapes(every_task, suite.protocol)):
+            check_protocol(method, shape, suite.protocol)
         settings.check(own, methods)
     if suite.settings:
         settings.check(
@@ -72,118 +85,128 @@ def check_names(suite: Suite, listed: list[str], flags: settings.Layer) -> None:
         raise unknown("method under trials:", name, entries())
 
 
-def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) -> list[Planned]:
-    compute = choose_compute(device, suite)
-    code: Callable[[type], str] = cache(fingerprint)
-    cells: dict[str, Planned] = {}
-    for method, shape, values in combinations(suite, flags):
-        defaults = method.defaults(task_of(bank, suite.protocol, shape))
-        config = validate(method.cls.Config, {**defaults, **values}, method.name)
-        _check_fits(bank, shape, config)
-        resolved = config.model_dump(mode="json")
-        usual = method.cls.Config(**defaults).model_dump(mode="json")
-        inputs = method.cls.inputs(config)
-        changed = [key for key in resolved if resolved[key] != usual[key]]
-        options = _inputs(suite, bank, method.cls)
-        for seed in suite.seeds:
-            cell = Cell(
-                dataset=Dataset(name=bank.name, digest=bank.digest, synthetic=bank.synthetic),
-                protocol=suite.protocol,
-                task=shape,
-                method=method.name,
-                settings=resolved,
-                seed=seed,
-                test=_test(suite, bank, shape),
-                validation=Validation(
-                    times=suite.validations,
-                    episodes=suite.validation_episodes,
-                    test_curve=suite.test_curve,
-                ),
-                compute=compute,
-                code=digest(code(method.cls), inputs),
-                trials=suite.trials.get(method.name, 0),
-            )
-            experiment = Experiment(cell, method.cls, bank, device)
-            source = experiment.source()
-            weights = (
-                _weights_name(source, code(source.cls) + inputs) if is_trained(config) else None
-            )
-            cells.setdefault(
-                cell.key,
-                Planned(
-                    experiment,
-                    changed,
-                    weights,
-                    code(method.cls),
-                    suite.checkpoint_seconds,
-                    options,
-                ),
-            )
-    return list(cells.values())
-
-
 def combinations(
     suite: Suite, flags: settings.Layer
 ) -> Iterator[tuple[Registration, Shape, Mapping[str, object]]]:
+    """With a `train_task`, a method gets that task's settings, whatever it is tested on."""
     budget = suite.model_dump(include={"steps", "quarter_turns"}, exclude_none=True)
     for names, tasks, own in suite.grids():
-        for shape, method in product(_shapes(tasks, suite.protocol), map(lookup, names)):
-            for values in settings.expand([budget, suite.settings, own, flags], method, shape):
+        for shape, method in product(shapes(tasks, suite.protocol), map(lookup, names)):
+            layers = [budget, suite.settings, own, flags]
+            for values in settings.expand(layers, method, train_task(suite) or shape):
                 yield method, shape, values
 
 
-def _inputs(suite: Suite, bank: Bank, cls: type) -> list[tuple[str, str]]:
-    def name(given: str) -> str:
-        own = Path(os.path.abspath(given)).name  # noqa: PTH100
-        return given if given in DATASETS else f"./{own}" if own in DATASETS else own
-
-    data = {"dataset": suite.dataset or bank.name, "test-dataset": suite.test_dataset}
-    options = suite.model_dump(include=set(Options.model_fields), exclude_defaults=True)
-    return [
-        *(("plugin", path.name) for path in plugin_files([cls]).values()),
-        *((option, name(given)) for option, given in data.items() if given),
-        *(("set", f"{key}={json.dumps(value)}") for key, value in options.items()),
-    ]
-
-
-def _shapes(tasks: list[str], protocol: str) -> list[Shape]:
+def shapes(tasks: list[str], protocol: str) -> list[Shape]:
     return [s.online() if protocol == "online" else s for s in map(Shape.parse, tasks)]
 
 
-def _test(suite: Suite, bank: Bank, shape: Shape) -> Test:
-    queries = min(suite.queries, bank.fewest_images("test") - shape.shots)
-    queries = queries if suite.protocol == "episodic" else 1
-    return Test(episodes=suite.episodes, queries=queries, seed=suite.eval_seed, traces=suite.traces)
+def train_task(suite: Suite) -> Shape | None:
+    return shapes([suite.train_task], suite.protocol)[0] if suite.train_task else None
 
 
-def _weights_name(source: Experiment, code: str) -> str:
-    cell = source.cell
-    unused = {"method", "settings", "code", "trials"} | (
-        set() if cell.validation.test_curve else {"test"}
-    )
-    key = digest(cell.model_dump(exclude=unused), source.config.model_dump(mode="json"), code)
-    return f"{key}.safetensors"
+def plan(suite: Suite, flags: settings.Layer, bank: Bank, device: torch.device) -> list[Planned]:
+    """The cells of one dataset, without regard to any results folder."""
+    return Planner(suite, device, None).cells(flags, Data(bank))
 
 
-def _check_fits(bank: Bank, shape: Shape, config: Settings) -> None:
-    images = math.ceil(shape.length / shape.ways) or shape.shots + 1
-    try:
-        bank.require("test", shape.ways, images)
+class Planner:
+    def __init__(
+        self,
+        suite: Suite,
+        device: torch.device,
+        out: Path | None,
+        checks: Feasibility | None = None,
+    ) -> None:
+        self.suite, self.device, self.code = suite, device, Code(out)
+        self.compute, self.feasibility = choose_compute(device, suite), checks or Feasibility()
+        self.resolved: list[Resolved] = []
+        """Of every cell so far, to tell which settings had an effect."""
+
+    def cells(self, flags: settings.Layer, data: Data) -> list[Planned]:
+        suite, fixed, cells = self.suite, train_task(self.suite), dict[str, Planned]()
+        for method, shape, values in combinations(suite, flags):
+            resolved = resolve(method, fixed or shape, values, data.bank, suite.protocol)
+            self.resolved.append(resolved)
+            learns = is_trained(resolved.config) or is_pretrained(resolved.config)
+            for seed in suite.seeds:
+                experiment = self.experiment(resolved, shape, seed, data)
+                if learns and fixed:
+                    experiment = experiment.changed(train_task=fixed)
+                self.feasibility.check(experiment, resolved.changed)
+                planned = self.planned(experiment, resolved.changed, data.options(suite))
+                cells.setdefault(planned.cell.key, planned)
+        return list(cells.values())
+
+    def experiment(self, resolved: Resolved, shape: Shape, seed: int, data: Data) -> Experiment:
+        suite, cls, config = self.suite, resolved.method.cls, resolved.config
+        encoder = augmentation = None
         if isinstance(config, Training):
-            bank.require("val", shape.ways, images)
-            bank.require("train", shape.ways, images, config.quarter_turns)
-    except InputError as error:
-        raise InputError(f"{shape}: {error}") from None
-
-
-def _check_protocol(method: Registration, shape: Shape, protocol: str) -> None:
-    if protocol != "episodic" and not method.cls.has("step"):
-        able = [name for name, entry in entries().items() if entry.cls.has("step")]
-        raise InputError(
-            f"{method.name} has no `step`, so it cannot run the {protocol} protocol. "
-            f"Choose with --method from: {', '.join(name for name in able if ':' not in name)}."
+            encoder, augmentation = (
+                ENCODERS.get(config.encoder),
+                AUGMENTATIONS.get(config.augmentation),
+            )
+        code = self.code.of(cls, cls.trained_as, encoder and encoder.builder, augmentation)
+        cell = Cell(
+            dataset=data.dataset,
+            test_dataset=data.test_bank.name if data.test_bank else None,
+            protocol=suite.protocol,
+            task=shape,
+            method=resolved.method.name,
+            settings=config.model_dump(mode="json"),
+            seed=seed,
+            test=exam_of(suite, data.test_bank or data.bank, shape),
+            validation=Validation(
+                times=suite.validations,
+                episodes=suite.validation_episodes,
+                test_curve=suite.test_curve,
+            ),
+            compute=self.compute,
+            code=digest(SCORING_VERSION, code, self.code.inputs(cls, config)),
+            trials=suite.trials.get(resolved.method.name, 0),
         )
-    if shape.length and protocol != "online":
-        raise InputError(f"{shape} is an online task. Add --protocol online, or write it as 5w1s.")
-    if shape.strings and shape.ways > LETTERS**LETTERS:
-        raise InputError(f"{shape}: there are only {LETTERS**LETTERS} strings. Use fewer ways.")
+        return Experiment(cell, cls, data.bank, self.device, data.test_bank, encoder, augmentation)
+
+    def planned(
+        self, experiment: Experiment, changed: list[str], options: list[tuple[str, str]]
+    ) -> Planned:
+        cell, cls, config = experiment.cell, experiment.cls, experiment.config
+        pretrained = weights = None
+        if cell.model is None and is_pretrained(config):
+            pretrained = self._file_name(experiment.pretraining())
+        if cell.model is None and (pretrained or is_trained(config)):
+            weights = self._file_name(experiment.source(), pretrained)
+        setup = self.code.setup(cls, cls.trained_as, experiment.builder, experiment.augmentation)
+        files = [("plugin", file.path.name) for file in setup.plugins]
+        inputs = list(dict.fromkeys([*files, *options]))
+        if cell.train_task and cell.model is None:
+            inputs.append(("train-task", str(cell.train_task)))
+        return Planned(
+            *(experiment, changed, pretrained, weights, setup, inputs),
+            encoder_code=digest(SCORING_VERSION, self.code.of(experiment.builder)),
+            checkpoint_seconds=self.suite.checkpoint_seconds,
+            tensorboard=self.suite.tensorboard,
+            traced=cell.test.traces and cell.seed == min(self.suite.seeds),
+            outside_data=str(cell.settings.get("encoder")).startswith("hub:"),
+        )
+
+    def _file_name(self, stage: Experiment, start: str | None = None) -> str:
+        """A digest of all that decides a training. What it is later tested on does not."""
+        cell = stage.cell
+        parts = {"protocol", "task", "seed", "validation", "compute"}
+        parts |= {"dataset", "test"} if cell.validation.test_curve else set()
+        key = digest(
+            *(SCORING_VERSION, stage.bank.digest, start),
+            *(cell.model_dump(include=parts), stage.config.model_dump(mode="json")),
+            self.code.of(stage.cls, stage.builder, stage.augmentation),
+            self.code.inputs(stage.cls, stage.config),
+        )
+        return f"{key}.safetensors"
+
+
+def exam_of(suite: Suite, bank: Bank, shape: Shape) -> Test:
+    queries = 1
+    if suite.protocol == "episodic":
+        insist = suite.queries != Suite.model_fields["queries"].default
+        queries = queries_in_a_test(bank, shape, suite.queries, insist)
+    return Test(episodes=suite.episodes, queries=queries, seed=suite.eval_seed, traces=suite.traces)

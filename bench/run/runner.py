@@ -1,9 +1,9 @@
 """`run`: from a suite to a leaderboard."""
 
 import logging
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,19 +13,18 @@ import pandas as pd
 from kshotbench.bench.cell.hardware import choose_device, environments, usual_jobs
 from kshotbench.bench.report.api import Leaderboard
 from kshotbench.bench.report.selection import RESULTS
-from kshotbench.bench.run import grid
-from kshotbench.bench.run.execution import Execution
-from kshotbench.bench.run.executors import Crew, Executor, Local
-from kshotbench.bench.run.worker_setup import Setup
+from kshotbench.bench.run import data_plan, grid, memory_plan
+from kshotbench.bench.run.execution import Execution, note_files_of_records, set_aside
+from kshotbench.bench.run.executors import Crew, Executor, InThisProcess, Local
+from kshotbench.bench.run.resolving import refuse_idle_options, warn_of_idle_settings
+from kshotbench.bench.run.stored_model import StoredModel
 from kshotbench.bench.spec import settings, suite_files
 from kshotbench.bench.spec import suite as suites
+from kshotbench.bench.spec.overrides import combined
+from kshotbench.bench.store.records import path_of
 from kshotbench.console import messages
-from kshotbench.datasets import catalog
-from kshotbench.datasets.bank import Bank
-from kshotbench.datasets.custom.pairs import from_pairs
-from kshotbench.datasets.options import Options
-from kshotbench.errors import DataUnavailable, InputError, RunFailed
-from kshotbench.files import sweep
+from kshotbench.errors import InputError, RunFailed
+from kshotbench.files import mark_results, sweep
 from kshotbench.methods.contract.discovery import load_plugin
 
 log = logging.getLogger("kshotbench")
@@ -38,7 +37,9 @@ def run(
     tasks: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     dataset: object = None,
-    test_dataset: str | Path | None = None,
+    test_dataset: str | Path | Sequence[str | Path] | None = None,
+    train_task: str | None = None,
+    model: str | Path | None = None,
     protocol: str | None = None,
     steps: int | None = None,
     episodes: int | None = None,
@@ -48,24 +49,32 @@ def run(
     jobs: int | None = None,
     scheduler: str | None = None,
     out: str | Path | None = None,
+    force: bool = False,
+    debug: bool = False,
     quiet: bool = False,
 ) -> pd.DataFrame:
     """Train and score a suite, write its leaderboard under `out`, and return it as a tidy table.
 
     `suite` is a built-in name or a TOML file, and the other arguments override it. `dataset` is a
-    name, a path, a torch dataset of (image, label) pairs, or the result of `from_pairs`. Bad input
-    raises `InputError` before any training. If cells fail, the rest finish, and then `RunFailed`
-    is raised.
+    name, a path, the result of `from_pairs`, a list of those, or a torch dataset of (input, label)
+    pairs. Bad input raises `InputError` before any training. If cells fail, the rest finish, and
+    then `RunFailed` is raised.
     """
-    options = {"methods": methods, "tasks": tasks, "seeds": seeds, "protocol": protocol}
-    budgets = {
-        "steps": steps,
-        "episodes": episodes,
-        "test_dataset": test_dataset and str(test_dataset),
-    }
+    options = combined(
+        settings,
+        methods=methods,
+        tasks=tasks,
+        seeds=seeds,
+        test_dataset=[str(x) if isinstance(x, Path) else x for x in data_plan.several(test_dataset)]
+        or None,
+        train_task=train_task,
+        protocol=protocol,
+        steps=steps,
+        episodes=episodes,
+    )
     with messages(quiet):
-        given = {**options, **budgets, **(settings or {})}
-        board = prepare(suite, given, dataset, plugins, device, jobs, out, scheduler).execute()
+        plan = prepare(suite, options, dataset, plugins, device, jobs, out, scheduler, model)
+        board = plan.execute(force, debug)
     if board.failures:
         raise RunFailed("\n".join(map(str, board.failures)))
     return board.frame
@@ -79,25 +88,39 @@ class Run:
     scheduler: str | None
     suite: suites.Suite
     flags: settings.Layer
+    data: Sequence[data_plan.Data] = ()
+    model: StoredModel | None = None
 
     @property
     def local_jobs(self) -> int:
         return self.jobs or usual_jobs(self.cells[0].experiment.device, self.cells[0].cell.compute)
 
     def connect(self) -> Executor:
-        setup, experiment = Setup.of(self.cells), self.cells[0].experiment
-        if not self.scheduler:
-            crew = Crew(pickle.dumps(setup), environments(experiment.device))
-            return Local(crew, self.local_jobs, self.out.resolve(), self.suite.timeout)
+        if self.scheduler:
+            return self._cluster(self.scheduler)
+        crew = Crew(environments(self.cells[0].experiment.device))
+        executor = Local(crew, self.local_jobs, self.out.resolve(), self.suite.timeout)
+        try:
+            unfinished = [p for p in self.cells if not path_of(p.cell, self.out).exists()]
+            executor.jobs = memory_plan.jobs_that_fit(unfinished, executor, chosen=bool(self.jobs))
+        except BaseException:
+            executor.close()
+            raise
+        return executor
+
+    def _cluster(self, address: str) -> Executor:
         from kshotbench.bench.run.cluster import Cluster, Supplies
 
-        supplies = Supplies(experiment.bank.pixels, setup, setup.files(self.cells))
-        return Cluster(self.scheduler, supplies, self.jobs, self.out, self.suite.timeout)
+        experiments = [planned.experiment for planned in self.cells]
+        banks = {bank.pixels for own in experiments for bank in (own.bank, own.test_bank)}
+        plugins = {file.name: file for planned in self.cells for file in planned.setup.plugins}
+        supplies = Supplies(banks, plugins.values())
+        return Cluster(address, supplies, self.jobs, self.out, self.suite.timeout)
 
     def claim(self) -> None:
         """Make the results folder, or refuse it."""
         try:
-            self.out.mkdir(parents=True, exist_ok=True)
+            mark_results(self.out)
             TemporaryFile(dir=self.out).close()
         except OSError as error:
             raise InputError(
@@ -105,10 +128,18 @@ class Run:
             ) from None
         sweep(self.out)
 
-    def execute(self) -> Leaderboard:
+    def execute(self, force: bool = False, debug: bool = False) -> Leaderboard:
+        if debug and (self.scheduler or self.suite.timeout or (self.jobs or 1) > 1):
+            raise InputError(
+                "--debug runs in this process. Leave out --jobs, --scheduler and timeout."
+            )
         self.claim()
+        if force:
+            set_aside(self.cells, self.out)
+        if self.model:
+            self.model.copy_into(self.out)
         execution = Execution(self.cells, self.out)
-        execution.run(self.connect)
+        execution.run(partial(InThisProcess, self.out.resolve()) if debug else self.connect)
         board = Leaderboard.of(list(execution.results.values()), execution.failed)
         board.write(self.out)
         log.info("The leaderboard and the records are in %s", self.out)
@@ -124,46 +155,61 @@ def prepare(
     jobs: int | None,
     out: str | Path | None,
     scheduler: str | None = None,
+    model: str | Path | None = None,
+    dry_run: bool = False,
 ) -> Run:
     """Check the whole grid. `options` are keys of the suite, or else settings of the methods."""
-    given = {key: value for key, value in options.items() if value is not None}
-    own = suites.Suite.model_fields.keys() - {"steps"}
-    flags = settings.nest({key: value for key, value in given.items() if key not in own})
-    written = name if isinstance(name, suites.Suite) else suite_files.read(name)
+    combined(options, dataset=dataset)
     added = [method for file in plugins for method in load_plugin(file) if ":" not in method]
-    suite = suites.override(written, {key: value for key, value in given.items() if key in own})
-    if "methods" not in given and str(name) in suite_files.built_in():
+    stored = StoredModel(Path(model).expanduser()) if model else None
+    suite, flags = _overridden(name, stored.options(options) if stored else options, added)
+    _check_resources(suite, jobs, scheduler)
+    folder = Path(out).expanduser() if out else RESULTS / Path(str(name)).stem
+    target = choose_device(device, remote=bool(scheduler))
+    if stored:
+        cells = list(stored.cells(grid.Planner(suite, target, folder), dataset))
+        return Run(cells, jobs, folder, scheduler, suite, flags, (), stored)
+    data = list(data_plan.load(suite, dataset, dry_run))
+    while True:
+        planner = grid.Planner(suite, target, folder)
+        by_key = {p.cell.key: p for pair in data for p in planner.cells(flags, pair)}
+        if not note_files_of_records(by_key.values(), folder):
+            break
+    refuse_idle_options(options, suite, flags, planner.resolved)
+    if not {"methods", "tasks", "train_task"} & options.keys() and not flags:
+        for layer in (suite.settings, *(further.settings for further in suite.also)):
+            warn_of_idle_settings(layer, planner.resolved)
+    return Run(list(by_key.values()), jobs, folder, scheduler, suite, flags, data)
+
+
+def _overridden(
+    name: str | Path | suites.Suite, options: Mapping[str, object], added: Sequence[str]
+) -> tuple[suites.Suite, settings.Layer]:
+    """The suite under its options, and the options that are settings of the methods."""
+    keys = suites.Suite.model_fields.keys() - {"steps"}
+    written = name if isinstance(name, suites.Suite) else suite_files.read(name)
+    if counted := [key for key in options if key.startswith("trials.")]:
+        trials = written.trials | {key.removeprefix("trials."): options[key] for key in counted}
+        options = {key: options[key] for key in options if key not in counted} | {"trials": trials}
+    suite = suites.override(written, {key: options[key] for key in options.keys() & keys})
+    if "methods" not in options and str(name) in suite_files.built_in():
         suite = suite.model_copy(update={"methods": [*suite.methods, *added]})
+    running, in_file = ({m for names, *_ in own.grids() for m in names} for own in (suite, written))
+    nested = settings.nest({key: value for key, value in options.items() if key not in keys})
+    flags = settings.with_variants(nested, running)
+    suite = suite.model_copy(
+        update={"settings": settings.with_variants(suite.settings, running | in_file)}
+    )
     grid.check_names(suite, written.methods, flags)
+    return suite, flags
+
+
+def _check_resources(suite: suites.Suite, jobs: int | None, scheduler: str | None) -> None:
     if jobs is not None and jobs < 1:
         raise InputError(f"Cannot run {jobs} jobs at a time. Give 1 or more.")
     if scheduler and not find_spec("distributed"):
         raise InputError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
-    target = choose_device(device, remote=bool(scheduler))
-    bank, source = _bank(suite, dataset)
-    suite = suite.model_copy(update={"dataset": source})
-    cells = grid.plan(suite, flags, bank, target)
-    folder = Path(out).expanduser() if out else RESULTS / Path(str(name)).stem
-    return Run(cells, jobs, folder, scheduler, suite, flags)
-
-
-def _bank(suite: suites.Suite, dataset: object) -> tuple[Bank, str | None]:
-    """The data, and the name or path that it was loaded by, if it has one."""
-    options = suite.options()
-    bank, source = _training_bank(suite.dataset if dataset is None else dataset, options)
-    if suite.test_dataset:
-        bank = catalog.tested_on(bank, suite.test_dataset, options)
-    return bank, source
-
-
-def _training_bank(dataset: object, options: Options) -> tuple[Bank, str | None]:
-    if isinstance(dataset, str | Path):
-        return catalog.load(str(dataset), options), str(dataset)
-    if dataset is not None:
-        own = dataset if isinstance(dataset, Bank) else from_pairs(dataset, size=options.image_size)
-        return catalog.resized(own, options), None
-    try:
-        return _training_bank("omniglot", options)
-    except DataUnavailable as error:
-        log.warning("%s Running on the synthetic dataset `glyphs` instead of Omniglot.", error)
-        return _training_bank("glyphs", options)
+    if suite.tensorboard and not find_spec("tensorboard"):
+        raise InputError('TensorBoard is missing. Install the extra: pip install ".[tensorboard]".')
+    if suite.tensorboard and scheduler:
+        raise InputError("A cluster's workers cannot write TensorBoard's files here. Turn it off.")

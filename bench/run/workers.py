@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from time import monotonic
 from typing import IO, Any
@@ -64,9 +65,7 @@ class Failed:
 
 
 class Worker:
-    """`setup` is a pickled function of no arguments, which runs before the first work."""
-
-    def __init__(self, setup: bytes, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str]) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -75,7 +74,6 @@ class Worker:
         )
         self.inbox: queue.SimpleQueue[float | Done | Failed | None] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self.process.stdout, self.inbox), daemon=True).start()
-        self._send(setup)
 
     @property
     def alive(self) -> bool:
@@ -141,10 +139,10 @@ def serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    ready = _attempt(inbox.get())
+    import_module("kshotbench.bench.run.jobs")  # Importing torch must not count towards a timeout.
     for work, out in iter(inbox.get, None):
         send(0.0)
-        send(ready if isinstance(ready, Failed) else _attempt(work, out, send))
+        send(_attempt(work, out, send))
 
 
 def _attempt(function: bytes, *arguments: object) -> Done | Failed:

@@ -1,5 +1,6 @@
 """A suite: what to run, and the flags that override it. Reports read its defaults, so no torch."""
 
+import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -36,9 +37,11 @@ class Grid(BaseModel):
 class Suite(Grid, Options):
     methods: Names
     tasks: Names
-    dataset: str | None = None
+    dataset: str | Names | None = None
     """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
-    test_dataset: str | None = None
+    test_dataset: str | Names | None = None
+    train_task: str | None = None
+    """If given, each method is trained once, on this task, and tested on all of `tasks`."""
     protocol: Literal["episodic", "sequential", "online"] = "episodic"
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
     steps: NonNegativeInt | None = None
@@ -49,6 +52,7 @@ class Suite(Grid, Options):
     validation_episodes: Episodes = 200
     test_curve: bool = False
     traces: bool = False
+    tensorboard: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1
     compile: Literal["auto", "on", "off"] = "auto"
@@ -67,6 +71,10 @@ class Suite(Grid, Options):
         """The methods, tasks and own settings of the main grid and of each further one."""
         grids = (Grid(), *self.also)
         return [(g.methods or self.methods, g.tasks or self.tasks, g.settings) for g in grids]
+
+
+def listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
 
 
 def override(suite: Suite, flags: Mapping[str, object]) -> Suite:
@@ -89,5 +97,5 @@ def validate(model: type[Model], values: Mapping[str, object], where: str) -> Mo
         raise InputError(f"{where}: {unknown('key', str(problem['loc'][-1]), known)}")
     if problem["type"] == "missing":
         raise InputError(f"{where}: the key {key!r} is missing. Add it.")
-    subject = f"{key} = {problem['input']!r}: " if key else ""
+    subject = f"{key} = {reprlib.repr(problem['input'])}: " if key else ""
     raise InputError(f"{where}: {subject}{problem['msg'].removeprefix('Value error, ')}.")

@@ -27,9 +27,15 @@ def read(suite: str | Path) -> Suite:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    for key in ("dataset", "test_dataset"):
-        given = values.get(key)
-        if isinstance(given, str) and given.strip() and given not in DATASETS:
-            beside = path.parent / Path(given.replace("\\", "/")).expanduser()
-            values[key] = str(beside) if beside.exists() else given
+    for key in values.keys() & {"dataset", "test_dataset"}:
+        values[key] = _from_folder(path.parent, values[key])
     return validate(Suite, values, path.name)
+
+
+def _from_folder(folder: Path, given: object) -> object:
+    if isinstance(given, list):
+        return [_from_folder(folder, name) for name in given]
+    if isinstance(given, str) and given.strip() and given not in DATASETS:
+        beside = folder / Path(given.replace("\\", "/")).expanduser()
+        return str(beside) if beside.exists() else given
+    return given

@@ -17,7 +17,8 @@ from kshotbench.files import digest, write_text
 
 log = logging.getLogger("kshotbench")
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds fields to format 1, so the records of both are read in the same way."""
 FILE_NAME = re.compile(r"[^.].*\.[0-9a-f]{16}\b.*\.json")
 
 
@@ -78,6 +79,8 @@ class Cell(Stored):
     """The dataset of the test classes, if it is another one. `dataset` is then named "A to B"."""
     train_task: Shape | None = _unless_set()
     """The task that the model was trained on, if the suite fixed it."""
+    model: str | None = _unless_set()
+    """The digest of the stored weights that were scored, or of the answers that were submitted."""
 
     @property
     def pool(self) -> str:
@@ -164,6 +167,7 @@ class Origin(Stored):
     """Those chosen after training included."""
     protocol: str
     task: Shape
+    """These two are those of the training."""
     train_classes: int
     image_shape: tuple[int, ...]
     """Channels, height and width, or the length of a vector."""
@@ -171,6 +175,11 @@ class Origin(Stored):
     filtered: bool
     value_range: tuple[float, float] | None = None
     """For images of more than 8 bits: the source values that became black and white."""
+    columns: tuple[str, ...] = ()
+    """For vectors that came from a table, the titles of their numbers."""
+    dataset: Dataset | None = None
+    seed: int = 0
+    """Of the training. Format 1 has neither."""
 
 
 class Record(Stored):
@@ -199,6 +208,8 @@ class Record(Stored):
     scores: Scores
     traces: list[Trace] = []
     acceleration: Acceleration = Acceleration()
+    loaded: dict[str, str] = {}
+    """The digests of the user's files that the method loaded, beyond those in `cell.code`."""
     speed: Speed | None = None
     provenance: dict[str, str]
 
@@ -230,6 +241,12 @@ def save(record: Record, out: Path) -> Record:
     return standing
 
 
+def set_aside(path: Path, out: Path) -> None:
+    """Move a record or weights to `replaced/`, under a name that no report reads."""
+    (out / "replaced").mkdir(exist_ok=True)
+    path.replace(out / "replaced" / f"{path.name}.old")
+
+
 def _conflict(first: Path, second: Path) -> None:
     log.warning("%s and %s give one cell different scores. Using the first.", first, second)
 
@@ -251,6 +268,7 @@ def load_all(folders: Iterable[Path]) -> list[Record]:
 def locate(folders: Iterable[Path]) -> list[tuple[Path, Record]]:
     """Every cell's record under the folders, once. What cannot be used is named and left out."""
     found: dict[str, tuple[Path, Record]] = {}
+    files_of_code: dict[str, dict[str, str]] = {}
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Run `kshotbench run` to make results.")
@@ -261,7 +279,19 @@ def locate(folders: Iterable[Path]) -> list[tuple[Path, Record]]:
             except InputError as error:
                 log.warning("%s", error)
                 continue
+            record = _by_files_loaded(record, files_of_code)
             first, kept = found.setdefault(record.cell.key, (path, record))
             if kept.scores != record.scores:
                 _conflict(first, path)
     return list(found.values())
+
+
+def _by_files_loaded(record: Record, files_of_code: dict[str, dict[str, str]]) -> Record:
+    """Two folders may hold one code with different helpers or data. Those must not be pooled."""
+    known = files_of_code.setdefault(record.cell.code, {})
+    differing = {k: v for k, v in record.loaded.items() if known.get(k, v) != v}
+    if not differing:
+        known.update(record.loaded)
+        return record
+    cell = record.cell.model_copy(update={"code": digest(record.cell.code, differing)})
+    return _by_files_loaded(record.model_copy(update={"cell": cell}), files_of_code)

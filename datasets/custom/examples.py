@@ -53,7 +53,7 @@ class Examples:
         if not features or not self.features or features == self.features:
             return self.arrays
         if missing := [title for title in features if title not in self.features]:
-            raise InputError(f"{self.names[0]} lacks the support set's columns {some(missing)}.")
+            raise InputError(f"{self.names[0]} lacks the columns {some(missing)}.")
         order = [self.features.index(title) for title in features]
         return [vector[order] for vector in self.arrays]
 

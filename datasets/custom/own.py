@@ -68,7 +68,8 @@ def _build(
     check_size(len(items), 1, 1)
     examples = Examples(listing)
     if examples.are_vectors:
-        return assembly.assemble(name, items, examples.arrays, kept, for_testing)
+        bank = assembly.assemble(name, items, examples.arrays, kept, for_testing)
+        return replace(bank, columns=tuple(listing.features))
     if planning and listing.tree:
         stride = len(items) // PLANNING_SAMPLE + 1
         sample = decoding.survey(listing.tree, examples.names[::stride])

@@ -1,58 +1,57 @@
-"""From a draw to image tensors, on the device that holds the bank."""
+"""From a draw to input tensors, on the device that holds the bank."""
 
 import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
 from kshotbench.datasets.bank import Bank
-from kshotbench.datasets.episodes.keys import Keys, fold, spread, symmetric
 from kshotbench.datasets.episodes.sampler import Draw
 
-ANGLE = math.pi / 16
-"""The largest turn of an augmented image, in radians."""
-SHIFT = 0.08
-"""Its largest shift, as a share of its side."""
+PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
+
+
+def pixels_in(shape: tuple[int, ...]) -> int:
+    """The size of one input, for choosing batches. Each number of a vector counts as a pixel."""
+    return math.prod(shape[-2:])
 
 
 def to_unit(pixels: Tensor) -> Tensor:
-    """Bytes -> floats in [0, 1]"""
-    return pixels.float().mul_(1 / 255)
+    """Bytes become floats in [0, 1]. Vectors, which are floats already, stay as they are."""
+    return pixels if pixels.is_floating_point() else pixels.float().mul_(1 / 255)
 
 
 class Renderer:
+    """The bank stays as it is stored. Only the inputs of one call are turned and made floats."""
+
     def __init__(self, bank: Bank, device: torch.device) -> None:
-        self.device, self.photos, self.shape = device, bank.photos, bank.pixels.image_shape
-        images = torch.from_numpy(bank.pixels.read()).to(device)
-        turns = range(4 if bank.turned else 1)
-        self.stride = len(images)
-        self.images = (
-            torch.cat([images.rot90(turn, (2, 3)) for turn in turns]) if bank.turned else images
-        )
-        y, x = (torch.arange(1 - side, side, 2, device=device) / side for side in self.shape[1:])
-        x, y = torch.meshgrid(x, y, indexing="xy")
-        self.points = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+        self.device, self.shape = device, bank.pixels.image_shape
+        self.images = torch.from_numpy(bank.pixels.read()).to(device)
+        self.stride = len(self.images)
+        self.count = self.stride * (4 if bank.turned else 1)
+        """How many places there are: one for each stored input under each quarter turn."""
+        if bank.turned:
+            pixels = torch.arange(self.images[0, 0].numel(), device=device).view(self.shape[1:])
+            self.sources = torch.stack([pixels.rot90(turn).flatten() for turn in range(4)])
+            """For each turn, the pixel of the stored image that each pixel shows."""
+
+    @property
+    def inputs_at_once(self) -> int:
+        """A batch that an encoder works through quickly on this device."""
+        return max(1, PIXELS_AT_ONCE[self.device.type] // pixels_in(self.shape))
 
     def places(self, draw: Draw) -> Tensor:
-        """Where each image of a draw is in `images`."""
+        """A number for each input of a draw, which stands for its row and its turn."""
         return draw.rows + draw.turns * self.stride
 
-    def warps(self, places: Tensor, keys: Keys, strength: float) -> Tensor:
-        """An affine map for each image: places [B,T], keys [B] -> [B,T,6]"""
-        angle, right, down, side = symmetric(spread(fold(keys[:, None], places), 4)).unbind(-1)
-        angle = angle * (ANGLE * strength)
-        cos, sin, reach = angle.cos(), angle.sin(), 2 * SHIFT * strength
-        mirror = torch.ones_like(side).copysign(side) if self.photos else 1
-        return torch.stack([cos * mirror, -sin, right * reach, sin * mirror, cos, down * reach], -1)
-
-    def __call__(self, places: Tensor, warps: Tensor | None = None) -> Tensor:
-        """places [...] -> a new tensor [...,C,H,W] in [0, 1]"""
-        images = to_unit(self.images.index_select(0, places.flatten()))
-        if warps is not None:
-            grid = (warps.reshape(-1, 3) @ self.points).view(-1, 2, *self.shape[1:])
-            images = grid_sample(images, grid.movedim(1, -1), "bilinear", "border", False)
-        return images.view(*places.shape, *self.shape)
+    def __call__(self, places: Tensor) -> Tensor:
+        """places [...] -> a new tensor [...,C,H,W] in [0, 1], or of vectors [...,F]"""
+        flat = places.flatten()
+        images = self.images.index_select(0, flat % self.stride)
+        if self.count > self.stride:
+            sources = self.sources.index_select(0, flat // self.stride)[:, None]
+            images = images.flatten(2).gather(2, sources.expand(-1, self.shape[0], -1))
+        return to_unit(images).view(*places.shape, *self.shape)
 
     def plain(self, draw: Draw) -> Tensor:
         return self(self.places(draw))

@@ -1,20 +1,30 @@
 """The contract between a method and the harness."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
 
+from kshotbench.methods.contract import logged
 from kshotbench.methods.contract.search import Among, Between
 
 Protocol = Literal["episodic", "sequential", "online"]
+OptimizerName = Literal["adamw", "sgd", "muon"]
 Count = Annotated[int, Field(ge=0)]
 
 LETTERS = 5
 """A string label has this many letters, from an alphabet of as many."""
+IMAGE_AUGMENTATIONS = ("augment", "crop", "warp", "jitter")
+AUGMENTATIONS = (*IMAGE_AUGMENTATIONS, "augmentation")
+UPDATE_SETTINGS = (
+    *("batch", "train_queries", "optimizer", "lr", "schedule"),
+    *("momentum", "beta2", "weight_decay", "clip"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,32 +64,100 @@ class Training(Settings):
     """The settings that every trained method has."""
 
     encoder: str = "small"
+    """The network that turns an input into features: a registered name, or hub:NAME."""
     filters: Count = 0
-    """The encoder's width. Zero means its usual one: 32 for `small` and 64 for `conv4`."""
+    """The encoder's width. Zero means its usual one."""
     last_relu: bool = False
+    """Whether the encoder's last block ends in a ReLU."""
+    freeze_encoder: bool = False
+    """Keep the pretrained encoder fixed, and train the rest on features that are computed once."""
+
     steps: Count = 2000
+    """Updates of the weights."""
     batch: PositiveInt = 8
     """Episodes in one step, or images for a method with `classify`."""
     train_queries: PositiveInt = 3
     """Queries of each class in a training episode."""
+    optimizer: OptimizerName | Literal["own"] = "adamw"
+    """adamw, sgd or muon. It is `own` for a method that defines `make_optimizer`."""
     lr: Annotated[PositiveFloat, Between(3e-4, 3e-2, log=True)] = 3e-3
-    schedule: Literal["decay", "constant"] = "decay"
+    """The largest learning rate."""
+    schedule: Literal["decay", "cosine", "constant"] = "decay"
+    """How the learning rate changes. decay and cosine warm up, and end at zero."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """The decay of the average of gradients, which Adam calls beta1."""
     beta2: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Adam's decay of squared gradients."""
     weight_decay: Annotated[NonNegativeFloat, Among(0.0, 0.01, 0.05, 0.2)] = 0
+    """Decoupled from the gradient in adamw and muon, and added to it in sgd."""
     clip: NonNegativeFloat = 0
     """The largest gradient norm. Zero means no limit."""
+
     augment: Annotated[NonNegativeFloat, Between(0, 2)] = 1
     """The strength of the shifts and small turns of training images."""
+    crop: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The largest share of a training image's area that a random crop cuts away."""
+    warp: NonNegativeFloat = 0
+    """The strength of the stretches, shears and smooth bends of training images."""
+    jitter: Annotated[float, Field(ge=0, le=1)] = 0
+    """The largest relative change of a training image's brightness, contrast and saturation."""
+    augmentation: str = ""
+    """The name of a registered augmentation, which is applied after the others."""
     quarter_turns: bool = True
     """Whether to train on quarter turns as further classes, where the dataset has them."""
+
+    pretrain_steps: Count = 0
+    """Steps of pretraining for the encoder, which methods share. Zero means none."""
+    pretrain_loss: Literal["classifier", "contrastive"] = "classifier"
+    """A linear classifier of all training classes, or matching inputs within a batch."""
+    pretrain_batch: Annotated[int, Field(ge=6)] = 240
+    """Inputs in one step of pretraining."""
+    pretrain_optimizer: OptimizerName = "muon"
+    """The optimiser of the pretraining."""
+    pretrain_lr: PositiveFloat = 5e-3
+    """The largest learning rate of the pretraining."""
+    pretrain_weight_decay: NonNegativeFloat = 0.05
+    """The weight decay of the pretraining."""
+
+    def ignored(self, task: Task) -> dict[str, str]:
+        reasons = super().ignored(task)
+
+        def ignore(condition: object, names: Iterable[str], reason: str) -> None:
+            reasons.update(dict.fromkeys(names if condition else (), reason))
+
+        pretraining = [name for name in Training.model_fields if name.startswith("pretrain_")]
+        ignore(
+            not self.pretrain_steps, set(pretraining) - {"pretrain_steps"}, "pretrain_steps is 0"
+        )
+        ignore(not self.steps, UPDATE_SETTINGS, "steps is 0")
+        ignore(self.optimizer == "sgd", ["beta2"], "the optimiser is sgd")
+        ignore(task.protocol != "episodic", ["train_queries"], "the protocol is not episodic")
+        ignore(len(task.image_shape) == 1, IMAGE_AUGMENTATIONS, "the inputs are vectors")
+        encoder_learns = self.pretrain_steps or (self.steps and not self.freeze_encoder)
+        ignore(not encoder_learns, AUGMENTATIONS, "no stage trains the encoder")
+        return reasons
+
+
+class Batch(NamedTuple):
+    """One training step's episodes, and what the method made of them."""
+
+    logits: Tensor
+    """[B,Q,N]. With string labels it is [B,Q,letters,N], and for `classify` [B,1,N]."""
+    labels: Tensor
+    """The right answers, in the shape of `logits` without its last axis."""
+    inputs: Tensor
+    """The queries [B,Q,...], or in the sequential and online protocols every step's input."""
+    support: Tensor | None = None
+    support_labels: Tensor | None = None
+    state: Any = None
+    """What `adapt` returned. These last three are None outside the episodic protocol."""
 
 
 class Method(nn.Module):
     """A few-shot learner. B episodes come at once, and nothing about them is kept on `self`.
 
-    Images are floats in [0, 1]. Settings are a nested class `Config`, derived from
-    `Method.Config`.
+    Inputs are images of floats in [0, 1], or vectors. Settings are a nested class `Config`,
+    derived from `Method.Config`.
     """
 
     Config: ClassVar[type[Settings]] = Training
@@ -126,6 +204,18 @@ class Method(nn.Module):
         """For pretrained methods: images [B,C,H,W] -> logits [B,task.train_classes]"""
         raise NotImplementedError
 
+    def training_loss(self, batch: Batch) -> Tensor:
+        """The number that training minimises. It is never called on held-out episodes."""
+        return cross_entropy(batch.logits.float().flatten(0, -2), batch.labels.flatten())
+
+    def log_value(self, name: str, value: Tensor | float) -> None:
+        """Add a number to the learning curve. Outside a training step it does nothing."""
+        logged.add(name, value)
+
+    def make_optimizer(self) -> Optimizer:
+        """An optimiser of the method's own. The `lr` of each group follows the schedule."""
+        raise NotImplementedError
+
     def candidates(self) -> Sequence[Mapping[str, float]]:
         """Settings to try after training. The harness keeps the best on validation episodes."""
         return ()
@@ -133,12 +223,6 @@ class Method(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups. A group's own `lr` follows the same schedule as the rest."""
         return [{"params": list(self.parameters())}]
-
-    def slower(self, some: Sequence[nn.Parameter], share: float) -> list[dict[str, Any]]:
-        """Groups in which `some` learn at a share of `lr`."""
-        apart = set(some)
-        rest = [parameter for parameter in self.parameters() if parameter not in apart]
-        return [{"params": rest}, {"params": list(some), "lr": self.config.lr * share}]
 
     def parameter_count(self) -> int:
         """The size that tables show."""
@@ -150,7 +234,7 @@ class Method(nn.Module):
 
     @classmethod
     def inputs(cls, config: Any) -> str:
-        """A digest of any files that the method reads. Cells run again when it changes."""
+        """A digest of anything that the method reads other than through Python's `open`."""
         return ""
 
     @classmethod
@@ -159,5 +243,5 @@ class Method(nn.Module):
         return ""
 
     @classmethod
-    def has(cls, name: Literal["step", "sequence", "classify"]) -> bool:
+    def has(cls, name: Literal["step", "sequence", "classify", "make_optimizer"]) -> bool:
         return getattr(cls, name) is not getattr(Method, name)

@@ -2,23 +2,26 @@
 
 import logging
 import sys
-import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
-from types import ModuleType
+from typing import Any
 
 from kshotbench.errors import InputError, unknown
-from kshotbench.methods.contract.registry import ENTRIES, DuplicateName, Registration
+from kshotbench.methods.contract import plugins
+from kshotbench.methods.contract.libraries import is_library
+from kshotbench.methods.contract.registry import AUGMENTATIONS, ENTRIES, DuplicateName, Registration
+from kshotbench.methods.layers.encoders import ENCODERS
 
 log = logging.getLogger("kshotbench")
 
 GROUP = "kshotbench.methods"
-PLUGINS = "kshotbench_plugin_"
+REGISTRIES: list[dict[str, Any]] = [ENTRIES, ENCODERS, AUGMENTATIONS]
+"""What a plugin can add to. Its names are taken out again when it is loaded anew."""
 
 
 def entries() -> dict[str, Registration]:
@@ -32,6 +35,8 @@ def lookup(name: str) -> Registration:
         raise unknown("method", name, known)
     if missing := known[name].cls.unavailable():
         raise InputError(f"{name} cannot run here. {missing}")
+    if plugin := plugins.plugins_of(known[name].cls):
+        plugins.use(plugin)
     return known[name]
 
 
@@ -48,59 +53,63 @@ def _discover() -> None:
 
 
 def load_plugin(file: str | Path) -> list[str]:
-    """Run a Python file as it is now, and return the names that it registers."""
+    """Run a Python file as it is now, and return the names of the methods that it registers."""
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"There is no plugin file {file}. Check the path.")
     _discover()
-    if not (names := _defined_in(path)) or _is_plugin(ENTRIES[names[0]]):
-        for name in names:
-            del ENTRIES[name]
-        if not _contained(str(path), partial(execute, _module_name(path), path)):
-            return []
-        if not (names := _defined_in(path)):
-            log.warning("%s registers no method. Put @register(NAME) on its class.", path)
-    return names
+    if discovered := _imported_from(path):
+        return discovered
+    name = plugins.module_name(path)
+    _unregister(name)
+    if not _contained(str(path), partial(plugins.execute, name, path)):
+        _unregister(name)
+        return []
+    plugin = plugins.PLUGINS[name]
+    parts = (part for registry in REGISTRIES for part in _parts(registry).values())
+    has_a_dataset = any(b"register_dataset" in source for source in plugin.sources)
+    if not (has_a_dataset or any(map(plugin.defines, parts))):
+        log.warning("%s registers nothing. Put @register(NAME) on a method's class.", path)
+    return [name for name, cls in _parts(ENTRIES).items() if plugin.defines(cls)]
 
 
-def _defined_in(path: Path) -> list[str]:
-    def home(entry: Registration) -> Path:
-        return Path(getattr(sys.modules.get(entry.cls.__module__), "__file__", "") or "").resolve()
+def _imported_from(path: Path) -> list[str]:
+    """The methods of a file that Python imported itself, such as one in `methods/`."""
 
-    return [name for name, entry in ENTRIES.items() if home(entry) == path]
+    def file_of(cls: type) -> Path:
+        return Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "").resolve()
 
-
-def _module_name(path: Path) -> str:
-    name = PLUGINS + path.stem.replace(".", "_")
-    while name in sys.modules and sys.modules[name].__file__ != str(path):
-        name += "_"
-    return name
-
-
-def execute(name: str, path: Path) -> None:
-    """Run a plugin file as the module `name`."""
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # So that it can import the files beside it.
-    # Not through the import system, whose bytecode cache can miss an edit made within a second.
-    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return [
+        name
+        for name, entry in ENTRIES.items()
+        if file_of(entry.cls) == path and not plugins.plugins_of(entry.cls)
+    ]
 
 
-def plugin_files(classes: Iterable[type]) -> dict[str, Path]:
-    """The plugin modules that another process must `execute` before it can find these classes."""
-    names = {base.__module__ for cls in classes for base in cls.__mro__}
-    return {n: Path(sys.modules[n].__file__ or "") for n in sorted(names) if n.startswith(PLUGINS)}
+def _parts(registry: Mapping[str, object]) -> dict[str, object]:
+    """The class or the function behind each name."""
+    return {
+        name: getattr(entry, "cls", getattr(entry, "builder", entry))
+        for name, entry in registry.items()
+    }
+
+
+def _unregister(module: str) -> None:
+    if plugin := plugins.PLUGINS.pop(module, None):
+        for registry in REGISTRIES:
+            for name, part in _parts(registry).items():
+                if plugin.defines(part):
+                    del registry[name]
 
 
 def _contained(what: str, load: Callable[[], object]) -> bool:
-    """Whether `load` worked. If not, it is reported, and leaves nothing registered."""
-    before = dict(ENTRIES)
+    """Whether `load` worked. If not, it is reported, and the methods of its module are left out."""
+    before = set(ENTRIES)
     try:
         load()
     except (Exception, SystemExit) as error:
-        for name in ENTRIES.keys() - before.keys():
-            if ENTRIES[name].cls.__module__ not in sys.modules or _is_plugin(ENTRIES[name]):
+        for name in ENTRIES.keys() - before:
+            if ENTRIES[name].cls.__module__ not in sys.modules:
                 del ENTRIES[name]
         if isinstance(error, DuplicateName):
             raise
@@ -109,19 +118,18 @@ def _contained(what: str, load: Callable[[], object]) -> bool:
     return True
 
 
-def _is_plugin(entry: Registration) -> bool:
-    return entry.cls.__module__.startswith(PLUGINS)
-
-
 def explain(error: BaseException) -> str:
     """One line: the error, and the last line of the user's own code that led to it."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}"
     frames = traceback.extract_tb(error.__traceback__)
-    libraries = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    ours = ("registry.py", "discovery.py")
-    own = [frame for frame in own if Path(frame.filename).name not in ours]
-    frame = (own or [frame for frame in frames if frame.name == "<module>"] or frames)[-1]
+    harness = Path(__file__).parent
+    users = [
+        frame
+        for frame in frames
+        if not (frame.filename.startswith("<") or is_library(frame.filename))
+        and Path(frame.filename).parent != harness
+    ]
+    frame = (users or [frame for frame in frames if frame.name == "<module>"] or frames)[-1]
     message = str(error).partition("\n")[0]
     return f"{frame.filename}, line {frame.lineno}: {type(error).__name__}: {message}"

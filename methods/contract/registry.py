@@ -1,9 +1,11 @@
-"""Methods and their variants, by name."""
+"""Methods with their variants, and augmentations, by name."""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from torch import Tensor
 
 from kshotbench.errors import InputError
 from kshotbench.methods.contract.base import Method, Settings, Task
@@ -29,7 +31,10 @@ class Registration:
         return {key: value for layer in layers for key, value in layer.items()}
 
 
+Augment = Callable[[Tensor], Tensor]
+
 ENTRIES: dict[str, Registration] = {}
+AUGMENTATIONS: dict[str, Augment] = {}
 
 
 def register(
@@ -44,22 +49,32 @@ def register(
             raise TypeError(f"{name} must derive from Method, and its Config from Method.Config")
         base = (recipe,) if recipe else ()
         entries = [Registration(name, cls, base)]
-        entries += [
-            Registration(f"{name}:{v}", cls, (*base, own)) for v, own in (variants or {}).items()
-        ]
+        for variant, settings in (variants or {}).items():
+            entries.append(Registration(f"{name}:{variant}", cls, (*base, settings)))
         for entry in entries:
-            old = ENTRIES.get(entry.name)
-            # A notebook cell that is run again defines the same class anew.
-            if old and _place(old.cls) != _place(cls):
-                raise DuplicateName(
-                    f"The method name {entry.name!r} is taken by both {_place(old.cls)} and "
-                    f"{_place(cls)}. Rename one of them."
-                )
+            if entry.name in ENTRIES:
+                _refuse_duplicate("method", entry.name, ENTRIES[entry.name].cls, cls)
         ENTRIES.update({entry.name: entry for entry in entries})
         return cls
 
     return add
 
 
-def _place(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+def register_augmentation(name: str) -> Callable[[Augment], Augment]:
+    """Register a function from training inputs [B,...] to inputs of the same shape."""
+
+    def add(function: Augment) -> Augment:
+        _refuse_duplicate("augmentation", name, AUGMENTATIONS.get(name, function), function)
+        AUGMENTATIONS[name] = function
+        return function
+
+    return add
+
+
+def _refuse_duplicate(kind: str, name: str, old: Any, new: Any) -> None:
+    """A notebook cell that is run again defines the same thing anew, which is no duplicate."""
+    first, second = (f"{x.__module__}.{getattr(x, '__qualname__', '')}" for x in (old, new))
+    if first != second:
+        raise DuplicateName(
+            f"The {kind} name {name!r} is taken by both {first} and {second}. Rename one of them."
+        )

@@ -39,7 +39,7 @@ def why_no_blocks_adapt(config: Training) -> str:
     """The reason why `frozen` has nothing to choose from, if there is one."""
     if config.encoder == "pixels":
         return "the pixels encoder has no blocks"
-    if getattr(config, "freeze_encoder", False):
+    if config.freeze_encoder:
         return "the encoder is frozen, so only the head is adapted"
     return ""
 

@@ -43,6 +43,7 @@ class Backbone(EncoderMethod):
         """A subclass that changes the network or its training cannot use its base's weights."""
         super().__init_subclass__(**options)
         changes = {"__init__", "build_layers", "encode", "classify", "parameter_groups"}
+        changes |= {"training_loss", "make_optimizer"}
         if changes & vars(cls).keys() and "trained_as" not in vars(cls):
             cls.trained_as = None
 

@@ -125,6 +125,8 @@ class Encoder(nn.Module):
             self._name = f"{HUB}{self.blocks.name}"
         self._size = output_size(self.blocks, self.input_shape)
         self._layout_when_built = self._layout_when_sized = self._layout()
+        if config.freeze_encoder:
+            self.freeze()
 
     @property
     def size(self) -> int:

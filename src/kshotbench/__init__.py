@@ -8,28 +8,37 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kshotbench.bench.commands.check import check as check
+    from kshotbench.bench.commands.exchange import episodes as episodes
+    from kshotbench.bench.commands.exchange import submit as submit
+    from kshotbench.bench.commands.load import load as load
     from kshotbench.bench.commands.predict import predict as predict
     from kshotbench.bench.commands.speed.api import speed as speed
     from kshotbench.bench.commands.tuning.api import tune as tune
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.report.comparison import compare as compare
+    from kshotbench.bench.report.learning_curves import curves as curves
     from kshotbench.bench.report.verification import verify as verify
     from kshotbench.bench.run.runner import run as run
+    from kshotbench.datasets.catalog import register_dataset as register_dataset
     from kshotbench.datasets.custom.pairs import from_pairs as from_pairs
     from kshotbench.datasets.handout import HomeworkSampler as HomeworkSampler
     from kshotbench.errors import InputError as InputError
     from kshotbench.errors import RunFailed as RunFailed
+    from kshotbench.methods.contract.base import Batch as Batch
     from kshotbench.methods.contract.base import Method as Method
     from kshotbench.methods.contract.base import Task as Task
     from kshotbench.methods.contract.fusing import fused as fused
     from kshotbench.methods.contract.per_image import per_image as per_image
     from kshotbench.methods.contract.registry import register as register
+    from kshotbench.methods.contract.registry import register_augmentation as register_augmentation
     from kshotbench.methods.contract.search import Among as Among
     from kshotbench.methods.contract.search import Between as Between
     from kshotbench.methods.layers.encoders import Encoder as Encoder
+    from kshotbench.methods.layers.encoders import register_encoder as register_encoder
 
 _HOMES = {
     "Among": "methods.contract.search",
+    "Batch": "methods.contract.base",
     "Between": "methods.contract.search",
     "Encoder": "methods.layers.encoders",
     "HomeworkSampler": "datasets.handout",
@@ -39,14 +48,21 @@ _HOMES = {
     "Task": "methods.contract.base",
     "check": "bench.commands.check",
     "compare": "bench.report.comparison",
+    "curves": "bench.report.learning_curves",
+    "episodes": "bench.commands.exchange",
     "from_pairs": "datasets.custom.pairs",
     "fused": "methods.contract.fusing",
+    "load": "bench.commands.load",
     "per_image": "methods.contract.per_image",
     "predict": "bench.commands.predict",
     "register": "methods.contract.registry",
+    "register_augmentation": "methods.contract.registry",
+    "register_dataset": "datasets.catalog",
+    "register_encoder": "methods.layers.encoders",
     "report": "bench.report.api",
     "run": "bench.run.runner",
     "speed": "bench.commands.speed.api",
+    "submit": "bench.commands.exchange",
     "tune": "bench.commands.tuning.api",
     "verify": "bench.report.verification",
 }

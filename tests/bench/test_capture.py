@@ -1,5 +1,6 @@
 """Graph capture. Each test runs on an imitation of a graph, and on a GPU where there is one."""
 
+import os
 import random
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,11 +11,12 @@ import pytest
 import torch
 
 from helpers import plan
-from kshotbench import register
+from kshotbench import register, register_augmentation, register_encoder
 from kshotbench.bench.cell import cuda_graph
 from kshotbench.bench.cell.hardware import choose_compute
 from kshotbench.bench.spec.suite import Suite
 from kshotbench.bench.store.records import Acceleration
+from kshotbench.methods.contract.discovery import lookup
 from kshotbench.methods.protonet import ProtoNet
 from reference import graphs
 
@@ -112,7 +114,7 @@ def test_one_that_cannot_runs_eagerly_and_says_why(cell, habit):
 
     @register("awkward")
     class Awkward(ProtoNet):
-        calls = 0
+        calls, graph_safe = 0, True
 
         def __init__(self, task, config):
             super().__init__(task, config)
@@ -130,9 +132,54 @@ def test_one_that_cannot_runs_eagerly_and_says_why(cell, habit):
     assert np.isfinite(experiment.train(experiment.build(), lambda _: None).curve[-1].loss)
 
 
+def test_a_users_code_is_captured_only_if_it_says_that_it_is_safe(cell):
+    class Layer(torch.nn.Linear):
+        pass
+
+    def noise(images):
+        return images + 0.1
+
+    register("mine")(type("Mine", (ProtoNet,), {}))
+    register_encoder("layers")(lambda shape: torch.nn.Sequential(torch.nn.Flatten(), Layer(784, 8)))
+    register_augmentation("noise")(noise)
+    for part, method, changes in (
+        (lookup("mine").cls, "mine", {}),
+        (Layer, "protonet", {"encoder": "layers"}),
+        (noise, "protonet", {"augmentation": "noise"}),
+    ):
+        (note,) = cell(method, **changes).acceleration.notes
+        assert f"{part.__name__} does not set graph_safe" in note
+        part.graph_safe = True
+        assert cell(method, **changes).acceleration == CAPTURED
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"optimizer": "sgd", "crop": 0.5, "jitter": 0.3, "warp": 1},
+        {"optimizer": "muon", "filters": 16, "schedule": "cosine"},
+        {"pretrain_steps": 12, "freeze_encoder": True},
+        {"pretrain_steps": 12, "pretrain_loss": "contrastive", "encoder": "resnet"},
+    ],
+)
+def test_every_optimiser_augmentation_and_stage_is_captured(cell, changes):
+    experiment = cell("ntm-mann", pretrain_batch=12, **changes)
+    for stage in (
+        experiment,
+        *[experiment.pretraining() for _ in changes.keys() & {"pretrain_steps"}],
+    ):
+        assert stage.acceleration == CAPTURED
+
+
 def test_state_that_is_out_of_sight_shows_in_the_losses(cell, monkeypatch):
-    scales, predict = iter(range(1, 100)), ProtoNet.predict
-    monkeypatch.setattr(ProtoNet, "predict", lambda *given: predict(*given) * next(scales))
+    predict = ProtoNet.predict
+    monkeypatch.setenv("SCALE", "1")
+
+    def scaled(*given):
+        os.environ["SCALE"] = str(scale := int(os.environ["SCALE"]) + 1)
+        return predict(*given) * scale
+
+    monkeypatch.setattr(ProtoNet, "predict", scaled)
     assert "do not give the losses" in cell("protonet").acceleration.notes[0]
 
 
@@ -170,5 +217,5 @@ def test_an_update_leaves_nothing_on_the_host(glyphs, monkeypatch, method, proto
     here = plan(glyphs, method, "3w1s", SMALL, protocol=protocol)[0].experiment
     there = replace(here, device=torch.device("meta"))
     trainer = there.trainer(there.build(), Acceleration())
-    trainer.feed.show(trainer.model, trainer.episodes(0)).loss().backward()
+    trainer.loss(trainer.episodes(0)).backward()
     assert next(trainer.model.parameters()).grad.is_meta

@@ -89,7 +89,6 @@ def test_a_users_datasets(planned):
     assert assert_commands_lead_back(planned, suite + "keep_duplicates = true", *data) == 1
 
 
-@pytest.mark.xfail(reason="--set does not read TOML yet")
 def test_values_of_every_kind(planned):
     texts = ["a,b", " a ", "", "3", "1e3", "true", "[a", '"', "a=b", "it's", "é\t字", "a\\b"]
     fields = {"text": (str, "usual"), "sizes": (list[int], [1]), "table": (list[Any], [])}
@@ -98,13 +97,18 @@ def test_values_of_every_kind(planned):
     assert assert_commands_lead_back(planned, suite) == len(texts)
 
 
-@pytest.mark.xfail(reason="--set gives a bare number to a setting as text")
 def test_values_that_their_type_does_not_settle(planned):
     suite = add_method("mine", either=(int | str, "auto")) + 'either = [3, "3"]'
     assert assert_commands_lead_back(planned, suite) == 2
 
 
-@pytest.mark.xfail(reason="--set does not take trials.METHOD yet")
 def test_a_tuned_cell(planned):
     suite = add_method("mine.v2") + 'lr = 0.00123456789\n[trials]\n"mine.v2" = 20'
     assert assert_commands_lead_back(planned, suite) == 1
+
+
+def test_a_fixed_training_task_and_several_datasets(planned):
+    suite = add_method("mine.v2", channels=(int, 1)) + "channels = 3"
+    data = folder_of("birds", {f"c{index}": 20 for index in range(25)})
+    options = ["--train-task", "4w2s", "--dataset", "glyphs", "--dataset", data]
+    assert assert_commands_lead_back(planned, suite, *options) == 2

@@ -9,7 +9,6 @@ import pytest
 
 import kshotbench
 from helpers import KSHOTBENCH, ROOT, command, needs_learn2learn, plan
-from kshotbench.bench.run.worker_setup import Setup
 from kshotbench.methods import l2l
 from kshotbench.methods.contract.discovery import entries, load_plugin
 
@@ -109,12 +108,14 @@ def test_a_change_of_code_changes_the_cell_but_a_comment_does_not(glyphs):
     first = names()
     path.write_text("# A remark.\n" + path.read_text().replace("any state", "whatever"))
     assert names() == first
+    path.write_text("import aide\n" + path.read_text())
+    first = names()
     Path("aide.py").write_text("N = 2")
     assert not (second := names()) & first
-    setup = Setup.of(plan(glyphs, "mine"))
+    setup = plan(glyphs, "mine")[0].setup
     path.write_text(path.read_text().replace("dim=-1", "dim=2"))
     with pytest.raises(RuntimeError, match="changed during the run"):
-        setup()
+        setup.load()
     assert not names() & (first | second)
 
 

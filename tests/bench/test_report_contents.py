@@ -69,7 +69,6 @@ def test_an_old_record_has_its_test_dataset_in_its_name(test):
     assert Leaderboard.of(old).frame["test_dataset"].tolist() == ["a to z", test]
 
 
-@pytest.mark.xfail(reason="Cell.model is not there yet")
 def test_a_row_tells_its_encoder_its_training_task_and_its_model():
     found = [record(), record(train_task=Shape.parse("5w1s"), own={"encoder": "mine"})]
     found += [record(train_task=Shape.parse("9w1s"), model=digit * 16) for digit in "12"]

@@ -3,15 +3,18 @@
 import hashlib
 import io
 import os
+import pickle
 import random
 import signal
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -20,6 +23,7 @@ from PIL import Image
 from helpers import plan, scores_in
 from kshotbench import register
 from kshotbench.bench.cell.checkpoints import Checkpoint, position_of
+from kshotbench.bench.store.weights import write_tensors
 from kshotbench.datasets.builtin import omniglot
 from kshotbench.methods.protonet import ProtoNet
 
@@ -32,19 +36,68 @@ class Stop(Exception):
     pass
 
 
-@pytest.mark.parametrize("name", ["ntm-mann", "meta-lstm", "finetune", "dropout"])
-def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, monkeypatch):
-    @register("dropout", {"train_ways": 5})
-    class Dropout(ProtoNet):
-        def embed(self, images):
-            return torch.dropout(super().embed(images), 0.5, self.training)
+COUNTS = {"steps": 0}
 
-    options = {"changes": {"steps": 12}, "validations": 3, "validation_episodes": 4}
-    experiment = plan(glyphs, name, **options)[0].experiment.source()
+
+class Stateful(ProtoNet):
+    """It keeps state in every plain way, and its loss depends on all of it."""
+
+    in_the_class = 0
+
+    def __init__(self, task, config):
+        super().__init__(task, config)
+        COUNTS["steps"] = Stateful.in_the_class = self.calls = 0
+        self.recent, self.average = deque(maxlen=3), torch.zeros(())
+        self.helper = SimpleNamespace(random=np.random.default_rng(0), of=self.encoder)
+
+    def training_loss(self, batch):
+        loss = super().training_loss(batch)
+        self.calls += 1
+        COUNTS["steps"] += 1
+        Stateful.in_the_class += 1
+        self.recent.append(loss.detach())
+        self.average.lerp_(loss.detach(), 0.5)
+        self.late = getattr(self, "late", 0) + random.random() + np.random.rand()
+        assert self.helper.of is self.encoder
+        counts = self.calls + COUNTS["steps"] + self.in_the_class + self.late
+        return loss * (counts + sum(self.recent) + self.average + self.helper.random.random())
+
+
+class Generating(ProtoNet):
+    """A generator cannot be stored, so its training starts again."""
+
+    def __init__(self, task, config):
+        super().__init__(task, config)
+        self.weights = (1 / n for n in range(1, 99))
+
+    def training_loss(self, batch):
+        return next(self.weights) * super().training_loss(batch)
+
+
+class Dropout(ProtoNet):
+    def embed(self, images):
+        return torch.dropout(super().embed(images), 0.5, self.training)
+
+    def make_optimizer(self):
+        return torch.optim.Adafactor(self.parameters())
+
+
+@pytest.mark.parametrize(
+    "name,optimizer",
+    [("ntm-mann", "adamw"), ("meta-lstm", "sgd"), ("finetune", "muon")]
+    + [(name, "adamw") for name in ("Dropout", "Stateful", "Generating")],
+)
+def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, monkeypatch):
+    for cls in (Dropout, Stateful, Generating):
+        register(cls.__name__, {"train_ways": 5})(cls)
+    options = {"validations": 3, "validation_episodes": 4}
+    changes = {"steps": 12, "optimizer": optimizer}
+    experiment = plan(glyphs, name, changes=changes, **options)[0].experiment.source()
+    assert not experiment.acceleration.compiled
     whole = experiment.build()
     expected = experiment.train(whole, id)
 
-    monkeypatch.setattr("kshotbench.bench.cell.training.SPELL", 1e-9)
+    monkeypatch.setattr("kshotbench.bench.cell.training.REPORT_SECONDS", 1e-9)
     for stop in (2, 5, 10, None):
 
         def report(share, stop=stop):
@@ -55,11 +108,24 @@ def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, monkeypatch):
         try:
             history = experiment.train(model, report, Checkpoint(Path("saved"), 0))
         except Stop:
-            assert position_of(Path("saved")).step == stop - 1
+            assert position_of(Path("saved")).step == (0 if name == "Generating" else stop - 1)
     torch.testing.assert_close(model.state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert [(p.loss, p.validation) for p in history.curve] == [
         (p.loss, p.validation) for p in expected.curve
     ]
+
+
+def test_a_checkpoint_runs_no_code(glyphs):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("made",)
+
+    structure = torch.tensor(list(pickle.dumps(MakesAFolder())), dtype=torch.uint8)
+    write_tensors({"structure": structure}, {"position": '{"step": 1}'}, Path("saved"))
+    experiment = plan(glyphs, "protonet")[0].experiment
+    trainer = experiment.trainer(experiment.build())
+    _, position = Checkpoint(Path("saved"), 0).restore(trainer.model, trainer.optimizer)
+    assert position.step == 0 and not Path("made").exists()
 
 
 @pytest.fixture(scope="module")

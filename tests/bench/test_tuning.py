@@ -13,7 +13,7 @@ from kshotbench.bench.commands.tuning.search import Search
 from kshotbench.bench.commands.tuning.subjects import Subject
 from kshotbench.bench.run.runner import prepare
 from kshotbench.datasets import catalog
-from kshotbench.methods.contract.registry import Entry
+from kshotbench.methods.contract.registry import Registration
 
 SMALL = [
     "--steps",
@@ -88,7 +88,9 @@ def test_the_search_finds_a_known_best_and_keeps_to_the_space():
             units: Annotated[int, Between(2, 9)] = 3
             kind: Annotated[str, Among("a", "b")] = "a"
 
-    search = Search(Subject(Entry("toy", Toy, ()), {"5w1s": {"augment": 0, "weight_decay": 0}}))
+    search = Search(
+        Subject(Registration("toy", Toy, ()), {"5w1s": {"augment": 0, "weight_decay": 0}})
+    )
     while len(search.trials) < 30:
         search.learn([90 - abs(np.log(v.get("lr", 1) / 0.01)) for v in search.propose(30)])
     tried = [trial.values for trial in search.trials]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from helpers import command, folder_of
 from kshotbench import InputError
-from kshotbench.datasets import catalog
+from kshotbench.datasets import catalog, derived
 from kshotbench.datasets.bank import SPLITS
 from kshotbench.datasets.custom.splitting import deal
 from kshotbench.datasets.options import Options
@@ -158,10 +158,10 @@ def test_training_on_one_dataset_and_testing_on_another(caplog):
     first, second, third = (name for name, split in splits(source).items() if split == "train")
     folder_of("mine", {"w": 3, "x": 3, "y": 3, first.upper(): 3}, seed=1)
     shutil.copy(f"source/{second}/0.png", "mine/w/copy.png")
-    bank = catalog.tested_on(source, "mine")
-    counts = dict(zip(bank.pixels.classes, bank.pixels.counts, strict=True))
-    assert Counter(bank.splits) == {"train": 2, "val": 3, "test": 4}
-    assert (counts[f"train/{second}"], counts[f"train/{third}"], counts["test/w"]) == (3, 4, 4)
+    target = catalog.load_for_testing("mine")
+    bank = derived.without_overlap(source, target)
+    counts = {bank.pixels.classes[i]: bank.pixels.counts[i] for i in bank.members("train")}
+    assert counts == {second: 3, third: 4} and len(target.members("test")) == 4
     assert "Left 1 classes out" in caplog.text and "Left 1 images out" in caplog.text
 
 

@@ -110,15 +110,6 @@ def test_rendering_turns_and_scales(bank):
         assert np.allclose(image[0], np.rot90(bank.pixels.read()[row], turn, (1, 2)) / 255)
 
 
-def test_augmentation_moves_ink_a_little(glyphs):
-    draw, render = Sampler(glyphs, "train").flat(keys(200)), Renderer(glyphs, torch.device("cpu"))
-    at = render.places(draw)
-    plain, moved = render(at), render(at, render.warps(at, keys(200), 1))
-    assert torch.allclose(render(at, render.warps(at, keys(200), 1e-6)), plain, atol=1e-4)
-    assert (moved - plain).abs().mean() > 0.02
-    assert moved.sum().item() == pytest.approx(plain.sum().item(), rel=0.05)
-
-
 def test_the_handout_shapes(glyphs):
     sampler = HomeworkSampler(4, 2, "glyphs")
     for split in SPLITS:

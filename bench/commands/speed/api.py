@@ -17,6 +17,7 @@ from kshotbench.bench.run.executors import Work
 from kshotbench.bench.run.grid import Planned
 from kshotbench.bench.run.runner import Run, prepare
 from kshotbench.bench.run.workers import Failed
+from kshotbench.bench.spec.overrides import combined
 from kshotbench.bench.spec.suite import Suite
 from kshotbench.console import messages
 from kshotbench.errors import InputError, RunFailed
@@ -71,7 +72,7 @@ def speed(
 
     With neither, it is every method under its bare name, and the models of public code.
     """
-    options = {"methods": methods, "tasks": tasks, "protocol": protocol, **(settings or {})}
+    options = combined(settings, methods=methods, tasks=tasks, protocol=protocol)
     with messages(quiet):
         timed = time_all(plan(suite, options, dataset, plugins, device), seconds)
     if timed.failures:
@@ -87,7 +88,7 @@ def plan(
     device: str | None,
 ) -> list[tuple[str, Planned]]:
     """The cells, one seed of each, with the name of their workload if they have one."""
-    given = {key: value for key, value in options.items() if value is not None} | {"seeds": [0]}
+    given = {"seeds": [0], **options}
     grids: dict[str, Mapping[str, object]] = {"": given}
     for file in plugins:
         load_plugin(file)
@@ -98,7 +99,8 @@ def plan(
     cells = []
     for name, own in grids.items():
         run = prepare(suite or BASE, own, dataset, plugins if suite else (), device, 1, Path())
-        dataset = run.suite.dataset  # If Omniglot cannot be had, that is found out once.
+        if dataset is None and len(run.data) == 1:  # If Omniglot cannot be had, it is said once.
+            dataset = run.data[0].sources["dataset"]
         cells += [(name, planned) for planned in run.cells]
     return cells
 
@@ -117,7 +119,9 @@ def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
     if not 0 < seconds <= 600:
         raise InputError(f"Cannot time for {seconds} seconds. Give more than 0 and at most 600.")
     every, rows, failures = [planned for _, planned in cells], [], []
-    work = [Work(partial(contest.run, planned.experiment, seconds), None) for planned in every]
+    work = [
+        Work(partial(contest.run, planned.experiment, seconds), planned.setup) for planned in every
+    ]
     with (
         TemporaryDirectory() as out,
         Run(every, 1, Path(out), None, BASE, {}).connect() as executor,

@@ -5,12 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
-from kshotbench.bench.cell import timing
+from kshotbench.bench.cell import memory, timing
 from kshotbench.bench.cell.experiment import Experiment, is_trained
 from kshotbench.bench.cell.timing import Call, Workload
 from kshotbench.bench.commands.speed.baselines import baseline
@@ -110,16 +108,4 @@ def _best_rate(device: torch.device, precision: str) -> float:
 
 
 def peak_bytes(own: Workload) -> int:
-    """The most that the work's tensors hold at once, beyond the weights and the dataset."""
-    work, device = own.begin or own.repeat, own.device
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
-        work()
-        return torch.cuda.max_memory_allocated(device) - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as found:
-        work()
-    assert found.profiler and found.profiler.kineto_results
-    events = sorted(found.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    held = np.cumsum([0, *(event.nbytes() for event in events if event.name() == "[memory]")])
-    return int((held - np.minimum.accumulate(held)).max())  # The work may free what came before.
+    return memory.peak_bytes(own.begin or own.repeat, own.device)

@@ -4,19 +4,20 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from kshotbench.bench.cell.experiment import is_trained
 from kshotbench.bench.commands.tuning import trials as cells
 from kshotbench.bench.commands.tuning.subjects import Subject, Values, as_suite, subjects_of
 from kshotbench.bench.report.selection import RESULTS
 from kshotbench.bench.report.tables.layout import Table
 from kshotbench.bench.run import grid
+from kshotbench.bench.run.feasibility import Feasibility
 from kshotbench.bench.run.runner import Run, prepare
+from kshotbench.bench.spec.overrides import combined
 from kshotbench.console import messages
 from kshotbench.datasets.catalog import DATASETS
 from kshotbench.errors import InputError, RunFailed
@@ -52,9 +53,8 @@ def tune(
 
     The other arguments are those of `run`. `out` is a folder, or the suite file's own path.
     """
-    options = {"methods": methods, "tasks": tasks, "protocol": protocol, "steps": steps}
+    given = combined(settings, methods=methods, tasks=tasks, protocol=protocol, steps=steps)
     with messages(quiet):
-        given = {**options, **(settings or {})}
         tuning = Tuning.of(suite, trials, given, dataset, plugins, device, jobs, scheduler, out)
         tuning.execute()
     return tuning.file
@@ -67,6 +67,7 @@ class Tuning:
     tuned: list[Subject]
     trials: int
     file: Path
+    checks: Feasibility = field(default_factory=Feasibility)
 
     @classmethod
     def of(
@@ -89,9 +90,11 @@ class Tuning:
             raise InputError("A suite file names its dataset. Give `tune` a name or a path.")
         folder, file = _places(Path(name), Path(out).expanduser() if out else None)
         run = prepare(name, options, dataset, plugins, device, jobs, folder, scheduler)
-        bank = run.cells[0].experiment.bank
+        if len(run.data) > 1:
+            raise InputError("`tune` takes one dataset and at most one test dataset.")
+        bank = run.data[0].bank
         subjects = subjects_of(run.suite, run.flags, bank)
-        learners = {own.cell.method for own in run.cells if is_trained(own.experiment.config)}
+        learners = {own.cell.method for own in run.cells if own.weights}
         idle = {own.cell.method for own in run.cells if "steps" in own.cell.settings} - learners
         tuned = [own for own in subjects if own.space and own.method.name not in idle]
         if not tuned:
@@ -99,7 +102,7 @@ class Tuning:
                 "No method has a setting left to tune. Those that are set stay as set."
             )
         for planned in run.cells:
-            bank.require("val", planned.cell.task.ways, planned.cell.task.shots + 1)
+            Feasibility().check_validation(planned.experiment)
         return cls(run, subjects, tuned, trials, file)
 
     def execute(self) -> Table:
@@ -130,8 +133,9 @@ class Tuning:
         """The suite's first seed, on each of the method's tasks."""
         suite = as_suite(self.run.suite, [subject], {subject.method.name: values})
         changes = {"seeds": suite.seeds[:1], "test_curve": False, "trials": {}}
-        experiment = self.run.cells[0].experiment
-        return grid.plan(suite.model_copy(update=changes), {}, experiment.bank, experiment.device)
+        device = self.run.cells[0].experiment.device
+        planner = grid.Planner(suite.model_copy(update=changes), device, self.run.out, self.checks)
+        return planner.cells({}, self.run.data[0])
 
     def _score(self, trial: Sequence[grid.Planned]) -> float | None:
         outcomes = (cells.stored(planned, self.run.out) for planned in trial)
@@ -145,7 +149,8 @@ class Tuning:
         earlier = {own.method.name: suite.trials.get(own.method.name, 0) for own in self.subjects}
         counts = {name: count + self.trials * (name in best) for name, count in earlier.items()}
         values = suite.model_copy(update={"trials": counts}).model_dump(exclude_defaults=True)
-        for key in values.keys() & {"dataset", "test_dataset"}:
+        values |= self.run.data[0].sources
+        for key in self.run.data[0].sources:
             if values[key] not in DATASETS:
                 path = os.path.relpath(Path(values[key]).expanduser(), self.file.parent)
                 values[key] = f"./{path}" if path in DATASETS else Path(path).as_posix()

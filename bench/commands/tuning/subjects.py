@@ -1,12 +1,12 @@
 """What is tuned: each method of a suite, with its tasks, its fixed settings and its free ones."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from kshotbench.bench.cell.experiment import task_of
 from kshotbench.bench.report.entries import group
 from kshotbench.bench.run import grid
+from kshotbench.bench.run.resolving import resolve
 from kshotbench.bench.spec import settings
 from kshotbench.bench.spec.suite import Grid, Suite
 from kshotbench.datasets.bank import Bank
@@ -22,10 +22,12 @@ class Subject:
     method: Registration
     fixed: dict[str, Values]
     """What the suite and the options set, by task."""
+    ignored: set[str] = field(default_factory=set)
+    """The settings that have no effect on any of its tasks, and so are not tuned."""
 
     @property
     def space(self) -> dict[str, Between | Among]:
-        given = set[str]().union(*self.fixed.values())
+        given = self.ignored.union(*self.fixed.values())
         return {key: own for key, own in space(self.method.cls.Config).items() if key not in given}
 
     def table(self, values: Values) -> dict[str, Any]:
@@ -41,13 +43,14 @@ class Subject:
 def subjects_of(suite: Suite, flags: settings.Layer, bank: Bank) -> list[Subject]:
     found: dict[str, Subject] = {}
     for method, shape, values in grid.combinations(suite, flags):
-        config = method.cls.Config(
-            **{**method.defaults(task_of(bank, suite.protocol, shape)), **values}
-        )
+        resolved = resolve(method, grid.train_task(suite) or shape, values, bank, suite.protocol)
+        config = resolved.config
         typed = config.model_dump(mode="json", include=set(values))
         # In a suite, a bare list would be a sweep and a bare table a scope.
         values = {k: [v] if isinstance(v, list | dict) else v for k, v in typed.items()}
-        fixed = found.setdefault(method.name, Subject(method, {})).fixed
+        subject = found.setdefault(method.name, Subject(method, {}, set(resolved.ignored)))
+        subject.ignored.intersection_update(resolved.ignored)
+        fixed = subject.fixed
         if fixed.setdefault(str(shape), values) != values:
             raise InputError(
                 f"{method.name} has several sets of settings at {shape}. Tuning gives it one, so "

@@ -8,7 +8,7 @@ from pathlib import Path
 from kshotbench.bench.run.execution import follow
 from kshotbench.bench.run.executors import Executor, Work
 from kshotbench.bench.run.grid import Planned
-from kshotbench.bench.run.jobs import trained
+from kshotbench.bench.run.stages import ready
 from kshotbench.bench.run.workers import Failed, Report
 from kshotbench.bench.store.records import Cell, Stored
 from kshotbench.errors import RunFailed
@@ -23,7 +23,8 @@ class Outcome(Stored):
 
 def validate_cell(planned: Planned, out: Path, report: Report) -> Outcome:
     try:
-        accuracy = planned.experiment.validate(trained(planned, out, report)[0]).accuracy
+        experiment, model, *_ = ready(planned, out, report)
+        accuracy = experiment.validate(model).accuracy
     except FloatingPointError:
         return Outcome(cell=planned.cell, validation=None)
     return Outcome(cell=planned.cell, validation=accuracy)
@@ -37,7 +38,9 @@ def stored(planned: Planned, out: Path) -> Outcome | None:
 
 def run(cells: Sequence[Planned], executor: Executor, out: Path) -> None:
     """A cell that fails for another reason than diverging is no trial, and ends the search."""
-    work = [Work(partial(validate_cell, planned), planned.weights) for planned in cells]
+    work = [
+        Work(partial(validate_cell, planned), planned.setup, planned.files) for planned in cells
+    ]
     failures = []
     for index, end in follow(executor, work, [own.title for own in cells], "Trials", False):
         path = _path(cells[index].cell, out)

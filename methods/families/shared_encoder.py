@@ -1,0 +1,67 @@
+"""The pretraining that any method can start from. Only the encoder's weights are handed on."""
+
+import torch
+from torch import Tensor, nn
+
+from kshotbench.methods.contract.base import AUGMENTATIONS, Batch, Task, Training
+from kshotbench.methods.families.encoding import EncoderMethod
+from kshotbench.methods.layers.ops import class_means, cosine, unit
+
+SHARED_SETTINGS = ("encoder", "filters", "last_relu", "quarter_turns", *AUGMENTATIONS)
+PER_CLASS = 3
+"""Inputs of each class in a batch of the contrastive loss."""
+SCALE = 16
+"""What the contrastive loss multiplies a cosine by."""
+
+
+class SharedEncoder(EncoderMethod):
+    """Its checkpoint is chosen by the cosine to each class's mean on validation episodes."""
+
+    def adapt(self, images: Tensor, labels: Tensor) -> Tensor:
+        return class_means(unit(self.embed(images)), labels, self.task.ways)
+
+    def predict(self, state: Tensor, images: Tensor) -> Tensor:
+        return cosine(self.embed(images), state)
+
+
+class Classifier(SharedEncoder):
+    """A linear layer tells all the training classes apart."""
+
+    graph_safe = True
+
+    def __init__(self, task: Task, config: Training) -> None:
+        super().__init__(task, config)
+        self.classifier = nn.Linear(self.feature_size, task.train_classes)
+
+    def classify(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.encode(images))
+        return logits
+
+
+class Contrastive(SharedEncoder):
+    """Every input of a batch is a query, and all the others are its support set."""
+
+    graph_safe = True
+
+    def similarities(self, images: Tensor) -> Tensor:
+        """[B,T,...] -> logits [B,T,T]. No input may match itself."""
+        features = self.encode(images)
+        itself = torch.eye(images.shape[1], dtype=torch.bool, device=images.device)
+        return (SCALE * cosine(features, features)).masked_fill(itself, -1e4)
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        same_class = batch.labels[:, :, None] == batch.labels[:, None]
+        return -batch.logits.log_softmax(-1).masked_fill(~same_class, -1e4).logsumexp(-1).mean()
+
+
+def pretraining_for(config: Training) -> tuple[type[SharedEncoder], Training]:
+    """The model and the settings of the pretraining that a method's settings ask for."""
+    settings = Training(
+        **config.model_dump(include=set(SHARED_SETTINGS)),
+        steps=config.pretrain_steps,
+        batch=config.pretrain_batch,
+        optimizer=config.pretrain_optimizer,
+        lr=config.pretrain_lr,
+        weight_decay=config.pretrain_weight_decay,
+    )
+    return Contrastive if config.pretrain_loss == "contrastive" else Classifier, settings
