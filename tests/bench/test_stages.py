@@ -108,28 +108,29 @@ def test_weights_of_format_1_are_scored_and_loaded(glyphs):
     assert isinstance(kshotbench.load(folder), ProtoNet)
 
 
+SEEN = []
+
+
+def counting(shape):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 16), nn.BatchNorm1d(16))
+    network.register_forward_hook(lambda layer, x, y: SEEN.append(len(y) * (not layer.training)))
+    return network
+
+
 @pytest.mark.parametrize("loss", ["classifier", "contrastive"])
 def test_methods_share_a_pretraining_and_a_frozen_one_encodes_each_image_once(glyphs, loss):
-    seen = []
-
-    @register_encoder("counting")
-    def counting(shape):
-        network = nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 16), nn.BatchNorm1d(16))
-        network.register_forward_hook(
-            lambda layer, x, y: seen.append(len(y) * (not layer.training))
-        )
-        return network
-
+    register_encoder("counting")(counting)
+    SEEN.clear()
     bank = noise_bank()
     settings = {"encoder": "counting", "pretrain_steps": 5, "pretrain_loss": loss}
     settings |= {"pretrain_batch": 12, "freeze_encoder": True}
     run(dataset=bank, methods=["protonet"], settings=settings)
-    first = sum(seen)
+    first = sum(SEEN)
     methods = ["lstm-mann", "ntm-mann", "meta-lstm", "snail"]
     frame = run(dataset=bank, methods=methods, settings=settings, steps=30, episodes=300)
     assert (frame["audit"] == "passed").all() and set(frame["encoder"]) == {"counting"}
     # Only the audit runs the encoder again. The four tests alone show 43,200 images.
-    assert first > 360 and sum(seen) - first < 4 * 400
+    assert first > 360 and sum(SEEN) - first < 4 * 400
     assert len(list(Path("out/weights").iterdir())) == 1 + 1 + len(methods)
     assert len(list(Path("out/features").rglob("*.npy"))) == 3
     encoders = [kshotbench.load(path).encoder for path in Path("out/records").iterdir()]
