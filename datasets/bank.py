@@ -136,14 +136,25 @@ class Bank:
         return ", ".join(names) + f", and {len(ordered) - most:,} more" * (len(ordered) > most)
 
     def members(self, split: Split) -> list[int]:
-        return [i for i, own in enumerate(self.splits) if own == split and i not in self.left_out]
+        return list(self._members[split])
 
     def pools(self, split: Split) -> list[list[int]]:
         """The sets of classes from one of which each episode is drawn."""
-        pools: dict[str, list[int]] = {}
-        for index in self.members(split):
-            pools.setdefault(self.groups[index] if self.groups else "", []).append(index)
-        return list(pools.values())
+        return list(map(list, self._pools[split]))
+
+    @cached_property
+    def _members(self) -> dict[Split, list[int]]:
+        """Planning asks for these and for the pools several times for every cell."""
+        kept = [index for index in range(len(self.splits)) if index not in self.left_out]
+        return {split: [i for i in kept if self.splits[i] == split] for split in SPLITS}
+
+    @cached_property
+    def _pools(self) -> dict[Split, list[list[int]]]:
+        pools: dict[Split, dict[str, list[int]]] = {split: {} for split in SPLITS}
+        for split, members in self._members.items():
+            for index in members:
+                pools[split].setdefault(self.groups[index] if self.groups else "", []).append(index)
+        return {split: list(by_group.values()) for split, by_group in pools.items()}
 
     def turns(self, split: Split, wanted: bool = True) -> int:
         """How many classes each stored class of the split counts as."""
@@ -153,7 +164,7 @@ class Bank:
         return max(map(len, self.pools(split)), default=0) * self.turns(split, turn)
 
     def fewest_images(self, split: Split) -> int:
-        return min((self.pixels.distinct[index] for index in self.members(split)), default=0)
+        return min(map(self.pixels.distinct.__getitem__, self._members[split]), default=0)
 
     def require(self, split: Split, ways: int, images: int, turn: bool = True) -> None:
         """Refuse episodes of `ways` classes and `images` of each, if the split cannot give them."""

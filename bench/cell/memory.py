@@ -1,5 +1,6 @@
 """The memory that a cell needs, from a few tiny episodes that are measured and scaled up."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from kshotbench.bench.cell.scoring import episodes_that_fit
 from kshotbench.methods.contract.base import Method, Task
 
 FLOAT = 4
+BUILT_IN, PROBE_SIDE = ("torch.", "kshotbench."), 48
 COPIES_OF_THE_WEIGHTS = 5
 """The weights, their gradients, two moments of the optimiser, and the best checkpoint."""
 COPIES_OF_THE_SIMILARITIES = 3
@@ -65,10 +67,18 @@ def estimate(experiment: Experiment) -> int:
     model = small.changed(task=shape).build()
     weights = sum(tensor.nbytes for tensor in model.state_dict().values())
     copies = COPIES_OF_THE_WEIGHTS if is_trained(small.config) else 1
-    return copies * weights + max(_scaled(model, load, small) for load in loads(experiment))
+    built_in = all(type(layer).__module__.startswith(BUILT_IN) for layer in model.modules())
+    area = 1.0
+    if built_in and small.encoder and len(model.task.image_shape) == 3:
+        # Their activations grow with the image's area, so small images tell the same far sooner.
+        channels, height, width = model.task.image_shape
+        sides = min(height, PROBE_SIDE), min(width, PROBE_SIDE)
+        area = height * width / math.prod(sides)
+        model = small.cls(replace(model.task, image_shape=(channels, *sides)), small.config)
+    return copies * weights + max(_scaled(model, load, small, area) for load in loads(experiment))
 
 
-def _scaled(model: Method, load: Load, experiment: Experiment) -> int:
+def _scaled(model: Method, load: Load, experiment: Experiment, area: float) -> int:
     """Memory is taken to be a constant, plus a share for each episode, plus one for each input."""
     model.train(load.training)
     flat = load.training and model.has("classify")
@@ -85,7 +95,7 @@ def _scaled(model: Method, load: Load, experiment: Experiment) -> int:
     per_example = max(0, peak(1, 4, 1) - base) / 6
     per_query = max(0, peak(1, 1, 4) - base) / 6
     per_episode = max(0, peak(2, 1, 1) - base - 2 * (per_example + per_query))
-    parts = (per_example * load.support, per_query * load.queries)
+    parts = (area * per_example * load.support, area * per_query * load.queries)
     # Without gradients, the support set's activations are freed before the queries come.
     each = per_episode + (sum(parts) if load.training else max(parts))
     return int(base + load.episodes * each + load.similarity_bytes)

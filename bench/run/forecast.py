@@ -15,9 +15,10 @@ from kshotbench.bench.run.grid import Planned
 from kshotbench.methods.contract.discovery import explain
 
 PROBING_SECONDS = 10
-"""After this long, a cell is judged by the nearest kind that has been timed."""
-LARGEST_PROBE = 2**24
-"""A step with more input values than this is not tried, as it could fill the memory."""
+"""After this long, a cell is judged by the nearest kind that has been timed. After twice as
+long, it is not judged at all."""
+LARGEST_STEP, LARGEST_TEST = 2**23, 2**24
+"""In input values. A larger step is not tried, and a test is timed on no more than this."""
 
 
 class Cost(NamedTuple):
@@ -90,6 +91,8 @@ class _Costs:
         family = (cell.method, experiment.cls, experiment.task.image_shape)
         kinds = [(*family, cell.task, repr(sizes)), (*family, cell.task), family]
         nearest = next((kind for kind in kinds if kind in self.timed), None)
+        if nearest is None and self.spent > 2 * PROBING_SECONDS:
+            raise _Unknown("There was no time to try it.")
         if nearest is None or (nearest != kinds[0] and self.spent < PROBING_SECONDS):
             began = monotonic()
             cost = _probe(experiment)
@@ -107,8 +110,13 @@ def _probe(planned: Experiment) -> Cost | str:
     experiment, loads = planned.eager(), memory.loads(planned)
     test, values = loads[0], math.prod(planned.task.image_shape)
     largest = max(test.inputs // test.episodes, loads[-1].inputs * loads[-1].training)
-    if largest * values > LARGEST_PROBE:
+    if largest * values > LARGEST_STEP:
         return "It is too large to try here."
+    most = max(1, LARGEST_TEST * test.episodes // (test.inputs * values))
+    shorter = planned.cell.test.model_copy(
+        update={"episodes": min(most, planned.cell.test.episodes)}
+    )
+    experiment = experiment.changed(test=shorter)
     try:
         model = experiment.build()
         (episodes,) = timing.rates([timing.testing(experiment, model)], 0.05, 1)
