@@ -280,16 +280,27 @@ def speed(
     seconds: Annotated[float, option("--seconds", "S", "For each figure. Default: 1.")] = 1,
     form: PlainFormat = "table",
 ) -> None:
-    """Time methods on this machine, each beside an eager baseline."""
+    """Time methods on this machine, each beside an eager baseline at the same precision."""
+    import pandas as pd
+
     from kshotbench.bench.commands.speed import api
     from kshotbench.bench.report.writers import formats
     from kshotbench.console import messages
 
     write = formats.plain(form)
     given = combined(parse_changes(changes), methods=methods, tasks=tasks, protocol=protocol)
+    # A progress bar takes over sys.stdout, and would send the rows to standard error.
+    out, started = sys.stdout, False
+
+    def print_rows(rows: pd.DataFrame) -> None:
+        nonlocal started
+        print(formats.csv(rows, header=not started), end="", file=out, flush=True)
+        started = True
+
     with messages():
-        timed = api.time_all(api.plan(suite, given, dataset, plugins or [], device), seconds)
-    if len(timed.frame):
+        cells = api.plan(suite, given, dataset, plugins or [], device)
+        timed = api.time_all(cells, seconds, print_rows if form == "csv" else None)
+    if len(timed.frame) and form != "csv":
         print(write(timed.frame, api.tables(timed.frame)), end="")
     raise typer.Exit(1 if timed.failures else 0)
 

@@ -1,7 +1,7 @@
 """Scoring a model on a fixed list of episodes, in memory that does not grow with their number."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -43,21 +43,37 @@ def _blocks(feed: Feed, keys: Keys) -> Iterator[Episodes]:
     return map(feed.draw, keys.split(size * max(1, IMAGES_DRAWN // (size * images))))
 
 
+def inputs_in(feed: Feed, keys: Keys) -> int:
+    """How many inputs an episode has, examples and queries together."""
+    return sum(part.places.numel() for part in feed.draw(keys[:1]).parts)
+
+
 @torch.no_grad()
 def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -> Scores:
     """A given `recall` must cover these keys, and have served no other weights."""
     model.eval()
-    recall, fingerprint = recall or recall_for(feed, keys), hashlib.sha256()
+    recall, answered = recall or recall_for(feed, keys), False
+
+    def mark(episodes: Episodes) -> Tensor:
+        nonlocal answered
+        with looking_up(recall):
+            answers = feed.show(model, episodes, recall.render)
+        answered = answered or not answers.logits.isnan().all()
+        return answers.correct()
+
+    scores = tally(feed, keys, mark, feed.images_at_once)
+    if not answered:
+        raise FloatingPointError("All the method's logits are NaN.")
+    return scores
+
+
+def tally(feed: Feed, keys: Keys, mark: Callable[[Episodes], Tensor], inputs: int) -> Scores:
+    """`mark` says which answers [B,Q] are right, and holds so many `inputs` of each episode."""
+    fingerprint, size = hashlib.sha256(), episodes_that_fit(inputs, feed.task, keys.device)
     totals: list[int] = []
     by_instance: dict[str, list[list[int]]] = {"correct_by_instance": [], "asked_by_instance": []}
-    answered = False
     for block in _blocks(feed, keys):
-        marks = []
-        for episodes in block.split(episodes_at_once(feed)):
-            with looking_up(recall):
-                answers = feed.show(model, episodes, recall.render)
-            answered = answered or not answers.logits.isnan().all()
-            marks.append(answers.correct())
+        marks = [mark(episodes) for episodes in block.split(size)]
         correct = torch.cat(marks)
         totals += correct.sum(1).tolist()
         drawn = torch.cat([indices for part in block.parts for indices in part.draw], 1)
@@ -66,8 +82,6 @@ def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -
             at = _instances(block.parts[-1].draw.labels, feed.task.ways)
             by_instance["correct_by_instance"] += (at & correct[..., None]).sum(1).tolist()
             by_instance["asked_by_instance"] += at.sum(1).tolist()
-    if not answered:
-        raise FloatingPointError("All the method's logits are NaN.")
     return Scores(
         correct=totals,
         asked=correct.shape[1],

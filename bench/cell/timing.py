@@ -11,10 +11,11 @@ from time import perf_counter
 import torch
 
 from kshotbench.bench.cell.cuda_graph import EAGER_STEPS
+from kshotbench.bench.cell.encoder_cost import hidden_seconds
 from kshotbench.bench.cell.experiment import Experiment, is_trained
 from kshotbench.bench.cell.hardware import describe
 from kshotbench.bench.cell.protocols import Feed
-from kshotbench.bench.cell.scoring import episodes_at_once, recall_for, score
+from kshotbench.bench.cell.scoring import episodes_at_once, inputs_in, recall_for, score
 from kshotbench.bench.cell.training import Trainer
 from kshotbench.bench.store.records import Speed
 from kshotbench.methods.contract.base import Method
@@ -36,6 +37,15 @@ class Workload:
     device: torch.device
     begin: Call | None = None
     """A first repeat, with all that is done only once in the whole."""
+    inputs: float = 0
+    """In each episode of a training."""
+    hidden: Callable[[], float] = float
+    """Measures the encoder's seconds for an episode, if cached features stand in for it."""
+
+    def uncached(self, rate: float) -> float | None:
+        """The episodes a second of the whole model, given the learner's. None if that is all."""
+        hidden = self.hidden()
+        return 1 / (1 / rate + hidden) if hidden else None
 
     def each(self, repeat: float, first: float) -> float:
         """The cost of an episode in the whole, from that of a repeat and that of `begin`."""
@@ -49,14 +59,21 @@ def training(experiment: Experiment, trainer: Trainer) -> Workload:
     if experiment.cls.has("classify"):
         episodes /= task.length or task.ways * (task.shots + config.train_queries)
 
+    feed = trainer.feed
+    inputs = inputs_in(feed, trainer.root.reshape(1)) * feed.episodes_in(config.batch) / episodes
     trainer.model.train()
 
     def step() -> None:
         trainer.step(next(steps) % config.steps)
 
+    def hidden() -> float:
+        return inputs * hidden_seconds(trainer.model, feed, step)
+
     for _ in range(EAGER_STEPS * experiment.acceleration.captured + 1):
         step()
-    return Workload(step, episodes, episodes * config.steps, experiment.device)
+    return Workload(
+        step, episodes, episodes * config.steps, experiment.device, None, inputs, hidden
+    )
 
 
 def testing(experiment: Experiment, model: Method) -> Workload:
@@ -72,8 +89,13 @@ def testing(experiment: Experiment, model: Method) -> Workload:
         recall = recall_for(feed, keys)
         repeat()
 
+    def hidden() -> float:
+        """As for any other encoder, each input of the whole test is encoded once."""
+        seconds = hidden_seconds(model, feed, repeat)
+        return seconds and seconds * len(recall_for(feed, keys).wanted) / len(keys)
+
     repeat()
-    return Workload(repeat, len(some), len(keys), experiment.device, begin)
+    return Workload(repeat, len(some), len(keys), experiment.device, begin, hidden=hidden)
 
 
 def _enough(feed: Feed, work: Callable[[int], object]) -> int:
@@ -102,18 +124,30 @@ def rates(workloads: Sequence[Workload], seconds: float, repeats: int = REPEATS)
 
 
 def measure(experiment: Experiment, model: Method) -> Speed:
-    (tested,), trained = rates([testing(experiment, model)], SECONDS), None
-    if is_trained(experiment.config) and not experiment.cell.model:
-        # A pretraining's rate is given in episodes of the cell's own task.
-        source = experiment.source() if experiment.trains_on_episodes else experiment
-        if source.cell.task != experiment.cell.task:
-            state, model = model.state_dict(), source.build()
-            model.load_state_dict(state)
-        (trained,) = rates([training(source, source.trainer(model))], SECONDS)
-    return Speed(
+    test = testing(experiment, model)
+    (tested,) = rates([test], SECONDS)
+    speed = Speed(
         hardware=describe(experiment.device, experiment.cell.compute),
-        train_episodes_per_s=trained,
+        train_episodes_per_s=None,
         eval_episodes_per_s=tested,
+        uncached_eval_episodes_per_s=test.uncached(tested),
+    )
+    if not is_trained(experiment.config) or experiment.cell.model:
+        return speed
+    # A pretraining's rate in episodes is given in those of the cell's own task.
+    source = experiment.source() if experiment.trains_on_episodes else experiment
+    if source.cell.task != experiment.cell.task:
+        state, model = model.state_dict(), source.build()
+        model.load_state_dict(state)
+    steps = training(source, source.trainer(model))
+    (trained,) = rates([steps], SECONDS)
+    uncached = steps.uncached(trained)
+    return speed.model_copy(
+        update={
+            "train_episodes_per_s": trained,
+            "train_inputs_per_s": trained * steps.inputs,
+            "uncached_train_inputs_per_s": uncached and uncached * steps.inputs,
+        }
     )
 
 

@@ -1,14 +1,17 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
-from itertools import pairwise
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kshotbench.bench.cell.checkpoints import Checkpoint, Position
+from kshotbench.bench.cell.encoder_cost import fill_cache
 from kshotbench.bench.cell.optimizers import optimizer_for, schedule_factor
 from kshotbench.bench.cell.protocols import Episodes, Feed, Flat, Grouped
 from kshotbench.bench.cell.scoring import accuracy_by_instance
@@ -21,6 +24,8 @@ AHEAD, AHEAD_ON_A_GPU = 16, 64
 """Steps whose episodes are drawn at once."""
 REPORT_SECONDS = 0.25
 """Seconds between reports of progress."""
+EARLY_VALIDATIONS, EARLIEST_STEP = 5, 8
+"""Extra validations come at a half of the first one's step, at a quarter, and so on."""
 
 
 class Trainer:
@@ -77,31 +82,48 @@ def train(
     report: Callable[[float], None],
     checkpoint: Checkpoint | None = None,
     on_point: Callable[[Point], None] | None = None,
+    validate_early: Callable[[Method], Scores] | None = None,
 ) -> History:
     """Train, and leave the model with the weights that `validate` scored best; of equals, the last.
 
-    What `watch` scores goes into the curve and decides nothing.
+    What `watch` scores goes into the curve and decides nothing. The same holds for the early
+    validations, for which `validate_early` may be a cheaper form of `validate`.
     """
     model, steps = trainer.model, trainer.config.steps
     stops = sorted({math.ceil(steps * (count + 1) / validations) for count in range(validations)})
     best, at = checkpoint.restore(model, trainer.optimizer) if checkpoint else ({}, Position())
-    for first, stop in list(pairwise([0, *stops]))[len(at.curve) :]:
+    encoding = fill_cache(model, trainer.feed)
+    at.seconds = at.seconds if at.step else encoding
+    halves = (stops[0] >> times for times in range(EARLY_VALIDATIONS, 0, -1))
+    for stop in [*(step for step in halves if step >= EARLIEST_STEP), *stops]:
+        first, early = at.curve[-1].step if at.curve else 0, stop < stops[0]
+        if stop <= first or stop < at.step:  # A resumed training is past it.
+            continue
         while at.step < stop:
             _train_until_a_report(trainer, at, stop)
             report(at.step / steps)
             if checkpoint and checkpoint.due:
                 checkpoint.save(model, trainer.optimizer, best, at)
-        scores = validate(model)
-        if all(scores.accuracy >= point.validation for point in at.curve):
+        try:
+            with _keeping_generators() if early else nullcontext():
+                scores = (validate_early if early and validate_early else validate)(model)
+                watched = watch(model).accuracy if watch else None
+        except FloatingPointError:
+            if early:  # A model that has no answers yet may still learn some.
+                continue
+            raise
+        rivals = (point.validation for point in at.curve if not point.early)
+        if not early and all(scores.accuracy >= rival for rival in rivals):
             at.best_step, best = stop, {k: v.clone() for k, v in model.state_dict().items()}
         point = Point(
             step=stop,
             seconds=round(at.seconds, 2),
             loss=round(at.loss / (stop - first), 5),
             validation=scores.accuracy,
-            test=watch(model).accuracy if watch else None,
+            test=watched,
             instances=accuracy_by_instance(scores),
             logged=_means(at.logged),
+            early=early,
         )
         at.curve, at.loss, at.logged = [*at.curve, point], 0, {}
         if on_point:
@@ -114,6 +136,17 @@ def train(
         episodes=steps * trainer.feed.budget_of(trainer.config.batch),
         pretrained=isinstance(trainer.feed, Flat | Grouped),
     )
+
+
+@contextmanager
+def _keeping_generators() -> Iterator[None]:
+    """Python's and NumPy's. Any scoring leaves torch's generator as it was."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def _means(sums: dict[str, tuple[float, float]]) -> dict[str, float]:

@@ -76,7 +76,7 @@ def _unfair(rivals: Sequence[Entry]) -> Iterator[str]:
             yield f"{entry.label} ran on synthetic data."
         if entry.faults:
             yield f"{entry.label} failed the audit. {entry.faults}"
-        if not entry.cost.eval_episodes_per_s:
+        if not entry.cost.rates.eval_episodes_per_s:
             yield f"{entry.label} is not timed. Let its run finish."
 
 

@@ -11,11 +11,12 @@ from statistics import fmean, median_high
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kshotbench.bench.report.privacy import public, without_folders
 from kshotbench.bench.report.statistics import Sample
-from kshotbench.bench.store.records import Cell, Record
+from kshotbench.bench.report.throughput import Rates, rates_of
+from kshotbench.bench.store.records import Cell, Record, Scores
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -30,10 +31,23 @@ UNKNOWN = "-"
 
 class Cost(NamedTuple):
     hardware: str
-    train_episodes_per_s: float | None
-    eval_episodes_per_s: float | None
+    rates: Rates
     train_seconds: float | None
     """With those of any pretraining."""
+
+
+class Controlled(NamedTuple):
+    """An entry beside its control, which is class means on the same encoder."""
+
+    accuracy: float
+    """The control's."""
+    gain: Sample
+    """The entry's scores less the control's, in each episode of each seed."""
+
+    @classmethod
+    def of(cls, ours: ArrayLike, controls: ArrayLike, asked: ArrayLike) -> "Controlled":
+        gain = Sample.of(np.subtract(ours, controls), asked)
+        return cls(Sample.of(controls, asked).accuracy, gain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +147,31 @@ class Entry:
         return {at + 1: Sample.of(correct[..., at], asked[..., at]) for at in occurred}
 
     @cached_property
+    def control(self) -> Controlled | None:
+        if not (controls := self._control_scores):
+            return None
+        theirs = [scores.correct for scores in controls]
+        return Controlled.of(self.correct, theirs, self.first.scores.asked)
+
+    @cached_property
+    def control_by_instance(self) -> dict[int, Controlled]:
+        if not (self.instances and self._control_scores):
+            return {}
+        ours = np.array([record.scores.correct_by_instance for record in self.records])
+        theirs = np.array([scores.correct_by_instance for scores in self._control_scores])
+        asked = np.array([record.scores.asked_by_instance for record in self.records])
+        return {
+            instance: Controlled.of(*(own[..., instance - 1] for own in (ours, theirs, asked)))
+            for instance in self.instances
+        }
+
+    @cached_property
+    def _control_scores(self) -> list[Scores]:
+        """Empty unless every seed has a control."""
+        found = [record.control.scores for record in self.records if record.control]
+        return found if len(found) == len(self.records) else []
+
+    @cached_property
     def percentile5(self) -> float:
         """The accuracy that the worst twentieth of all the seeds' episodes do not exceed."""
         reached = np.bincount(self.correct.ravel()).cumsum()
@@ -150,15 +189,14 @@ class Entry:
     def cost(self) -> Cost:
         """On the first hardware that it was timed on. Seeds that ran on other do not count."""
         if self.first.submitted:
-            return Cost(UNKNOWN, None, None, None)
-        speeds = [record.speed for record in self.records if record.speed]
-        hardware = speeds[0].hardware if speeds else self.first.provenance["hardware"]
-        speeds = [speed for speed in speeds if speed.hardware == hardware]
+            return Cost(UNKNOWN, Rates(), None)
+        timed = [(record, record.speed) for record in self.records if record.speed]
+        hardware = timed[0][1].hardware if timed else self.first.provenance["hardware"]
+        rates = [rates_of(record, speed) for record, speed in timed if speed.hardware == hardware]
         local = [record for record in self.records if record.provenance["hardware"] == hardware]
         return Cost(
             hardware,
-            _mean([speed.train_episodes_per_s for speed in speeds]),
-            _mean([speed.eval_episodes_per_s for speed in speeds]),
+            Rates(*map(_mean, zip(*rates, strict=True))),
             _mean([pretraining_seconds(record) + record.history.seconds for record in local]),
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import NOT_AUDITED, Entry
+from kshotbench.bench.report.entries import NOT_AUDITED, Controlled, Entry
 
 PASSED = "passed"
 COLUMNS = {
@@ -39,11 +39,20 @@ COLUMNS = {
     "seeds_at_chance": "int64",
     "trials": "int64",
 }
+LAST_COLUMNS = {
+    "test_dataset": "str",
+    "train_inputs_per_s": "float64",
+    "learner_train_inputs_per_s": "float64",
+    "learner_eval_episodes_per_s": "float64",
+    "control_accuracy": "float64",
+    "gain": "float64",
+    "gain_ci95": "float64",
+}
+"""They follow the times to an accuracy."""
 
 
 def tidy(board: Board) -> pd.DataFrame:
-    columns = COLUMNS | {_reach(level): "float64" for level in board.levels}
-    columns["test_dataset"] = "str"
+    columns = COLUMNS | {_reach(level): "float64" for level in board.levels} | LAST_COLUMNS
     frame = pd.DataFrame([row for _, row in rows(board)], columns=list(columns)).astype(columns)
     return frame if frame["instance"].notna().any() else frame.drop(columns="instance")
 
@@ -53,7 +62,16 @@ def rows(board: Board) -> Iterator[tuple[Entry, dict[str, object]]]:
         about = _about(entry, board)
         for instance, sample in list(entry.instances.items()) or [(0, entry.sample)]:
             accuracy = {"accuracy": sample.accuracy, "ci95": sample.half_width}
-            yield entry, about | {"instance": instance or None, **accuracy}
+            control = entry.control_by_instance.get(instance, entry.control)
+            yield entry, about | {"instance": instance or None, **accuracy, **_control(control)}
+
+
+def _control(control: Controlled | None) -> dict[str, object]:
+    return {
+        "control_accuracy": control.accuracy if control else None,
+        "gain": control.gain.accuracy if control else None,
+        "gain_ci95": control.gain.half_width if control else None,
+    }
 
 
 def _reach(level: float) -> str:
@@ -71,7 +89,9 @@ def _about(entry: Entry, board: Board) -> dict[str, object]:
         "shots": cell.task.shots or None,
         "seeds": len(entry.records),
         "failed_seeds": board.failed_seeds(entry),
-        **entry.cost._asdict(),
+        "hardware": entry.cost.hardware,
+        **entry.cost.rates._asdict(),
+        "train_seconds": entry.cost.train_seconds,
         "parameters": first.parameters,
         "encoder": entry.encoder,
         "steps": cell.settings.get("steps", 0),

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from kshotbench.bench.cell import independence
+from kshotbench.bench.cell.control import control_of
 from kshotbench.bench.cell.experiment import Experiment, encoders_in
 from kshotbench.bench.cell.hardware import describe
 from kshotbench.bench.cell.leak import refuse_leak
@@ -30,6 +31,7 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     experiment, model, about, before = stages.ready(planned, out, report)
     scores = experiment.test(model)
     refuse_leak(scores, experiment.task)
+    audit = [independence.FAULTS[key] for key in independence.faults(experiment, model, before)]
     tunable = space(experiment.cls.Config) if planned.cell.trials else {}
     return Record(
         cell=planned.cell,
@@ -40,12 +42,13 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
         encoder=encoder_name(model),
         outside_data=planned.outside_data or model.outside_data,
         transductive=model.transductive or planned.cell.protocol == "sequential",
-        audit=[independence.FAULTS[key] for key in independence.faults(experiment, model, before)],
+        audit=audit,
         parameters=model.parameter_count(),
         weights=planned.weights,
         pretraining=about.pretraining,
         history=about.history,
         scores=scores,
+        control=control_of(experiment, model),
         traces=_traces(experiment, model) if planned.traced else [],
         acceleration=experiment.acceleration,
         loaded=ledger.summary(planned.setup.ledgers, out),

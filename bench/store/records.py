@@ -108,12 +108,15 @@ class Point(Stored):
     instances: list[float | None] = []
     logged: dict[str, float] = {}
     """The means of the numbers that the method logged since the validation before."""
+    early: bool = False
+    """Whether it is one of the extra validations at the start, which choose no checkpoint."""
 
 
 class History(Stored):
     curve: list[Point] = []
     best_step: int = 0
     seconds: float = 0
+    """With the time to compute a frozen encoder's features of the training inputs."""
     episodes: int = 0
     """Episodes trained on, or images if `pretrained`."""
     pretrained: bool = False
@@ -134,6 +137,14 @@ class Scores(Stored):
         return 100 * sum(self.correct) / (len(self.correct) * self.asked)
 
 
+class Control(Stored):
+    """Class means on the trained model's own encoder, in the same test episodes."""
+
+    scores: Scores
+    measured_layers: int = 0
+    """Batch norm layers whose statistics were measured for it, as the model keeps none."""
+
+
 class Acceleration(Stored):
     """How the training ran."""
 
@@ -147,6 +158,11 @@ class Speed(Stored):
     hardware: str
     train_episodes_per_s: float | None
     eval_episodes_per_s: float
+    train_inputs_per_s: float | None = None
+    """Format 1 has neither this nor the next two."""
+    uncached_train_inputs_per_s: float | None = None
+    uncached_eval_episodes_per_s: float | None = None
+    """If the rates above are of a learner on cached features, these add the encoder's time."""
 
 
 class Trace(Stored):
@@ -206,6 +222,7 @@ class Record(Stored):
     """Of the shared encoder that the training started from."""
     history: History
     scores: Scores
+    control: Control | None = None
     traces: list[Trace] = []
     acceleration: Acceleration = Acceleration()
     loaded: dict[str, str] = {}

@@ -88,6 +88,7 @@ class Dropout(ProtoNet):
     + [(name, "adamw") for name in ("Dropout", "Stateful", "Generating")],
 )
 def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, monkeypatch):
+    monkeypatch.setattr("kshotbench.bench.cell.training.EARLIEST_STEP", 1)
     for cls in (Dropout, Stateful, Generating):
         register(cls.__name__, {"train_ways": 5})(cls)
     options = {"validations": 3, "validation_episodes": 4}

@@ -118,6 +118,17 @@ def test_the_command_gives_each_phase_beside_its_baseline(glyphs):
     assert "nn.LSTM" in table and max(map(len, table.splitlines())) <= 80
 
 
+def test_a_baseline_has_our_precision_and_rows_come_as_they_finish(glyphs):
+    options = {"methods": ["nearest"], "episodes": 20, "precision": ["float32", "bfloat16"]}
+    cells, batches = api.plan(None, options, "glyphs", [], "cpu"), []
+    precisions = [baseline(own.experiment).experiment.cell.compute.precision for _, own in cells]
+    assert precisions == options["precision"]
+    frame = api.time_all(cells, 0.01, batches.append).frame
+    assert [set(rows["precision"]) for rows in batches] == [{"float32"}, {"bfloat16"}]
+    notes = [table.notes[0] for table in api.tables(frame)]
+    assert notes[::2] == [f"Ours and the baselines both ran in {own}." for own in precisions]
+
+
 @pytest.mark.parametrize("given", [["--format", "pdf"], ["--method", "x"], ["--seconds", "0"]])
 def test_bad_options_are_refused(glyphs, given):
     assert command("speed", "--dataset", "glyphs", *given).status == 2

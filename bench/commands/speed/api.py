@@ -1,8 +1,9 @@
 """`speed`: each method's throughput, latency and memory here, beside a baseline's."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ import pandas as pd
 
 from kshotbench.bench.cell.hardware import describe
 from kshotbench.bench.commands.speed import contest
-from kshotbench.bench.report.tables.layout import Row, Table, number
+from kshotbench.bench.report.entries import group
+from kshotbench.bench.report.tables.layout import Row, Table, number, text
 from kshotbench.bench.run.execution import follow
 from kshotbench.bench.run.executors import Work
 from kshotbench.bench.run.grid import Planned
@@ -70,7 +72,8 @@ def speed(
 ) -> pd.DataFrame:
     """Time the cells of a suite, or some methods, untrained. There is a row for each phase.
 
-    With neither, it is every method under its bare name, and the models of public code.
+    With neither, it is every method under its bare name, and the models of public code. Each
+    baseline runs at the same precision as ours, and the setting `precision` may be a list.
     """
     options = combined(settings, methods=methods, tasks=tasks, protocol=protocol)
     with messages(quiet):
@@ -96,8 +99,12 @@ def plan(
         grids = {"": {"methods": bare_names(given.get("protocol", "episodic")), **given}}
         if dataset is None and given.keys() <= HOW:
             grids |= {name: {**own, **given} for name, own in PEERS.items()}
+    wanted = given.get("precision")
+    swept = wanted if isinstance(wanted, list) else []
+    precisions = [{"precision": one} for one in swept] or [{}]
     cells = []
-    for name, own in grids.items():
+    for precision, (name, grid) in product(precisions, grids.items()):
+        own = {**grid, **precision}
         run = prepare(suite or BASE, own, dataset, plugins if suite else (), device, 1, Path())
         if dataset is None and len(run.data) == 1:  # If Omniglot cannot be had, it is said once.
             dataset = run.data[0].sources["dataset"]
@@ -115,7 +122,12 @@ def bare_names(protocol: object) -> list[str]:
     ]
 
 
-def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
+def time_all(
+    cells: Sequence[tuple[str, Planned]],
+    seconds: float,
+    on_rows: Callable[[pd.DataFrame], None] | None = None,
+) -> Timed:
+    """`on_rows` is given each cell's rows as it finishes. Without it, they are logged."""
     if not 0 < seconds <= 600:
         raise InputError(f"Cannot time for {seconds} seconds. Give more than 0 and at most 600.")
     every, rows, failures = [planned for _, planned in cells], [], []
@@ -138,24 +150,43 @@ def time_all(cells: Sequence[tuple[str, Planned]], seconds: float) -> Timed:
                 **{"method": cell.method, "task": str(cell.task), "protocol": cell.protocol},
             }
             hardware = describe(planned.experiment.device, cell.compute)
-            rows += [
-                about | row | {"dataset": cell.dataset.name, "hardware": hardware}
-                for row in outcome.result
-            ]
+            where = {"dataset": cell.dataset.name, "hardware": hardware}
+            where["precision"] = cell.compute.precision
+            finished = [about | row | where for row in outcome.result]
+            rows += finished
+            (on_rows or _log)(pd.DataFrame(finished))
     return Timed(pd.DataFrame(rows), failures)
 
 
+def _log(frame: pd.DataFrame) -> None:
+    for row in frame.to_dict("records"):
+        workload, task, baseline, ours, _, ratio, *_ = map(text, _row(row))
+        figure = f"{row['phase']} {ours} {PHASES[row['phase']][1]}"
+        log.info("%s %s, %s: %s, %sx %s", workload, task, row["precision"], figure, ratio, baseline)
+
+
 def tables(frame: pd.DataFrame) -> Iterator[Table]:
-    for phase, (title, unit) in PHASES.items():
-        part = frame[frame["phase"] == phase].to_dict("records")
-        header = ["workload", "task", "baseline", f"ours {unit}", f"base {unit}", "ratio"]
-        notes = []
-        if phase == "train":
-            notes = [f"{row['workload']}: {row['notes']}" for row in part if row["notes"]]
-            notes += ["* Compiled, as in a run."] * any(row["compiled"] for row in part)
-        if part:
-            where = f"{title}: {part[0]['hardware']}"
-            yield Table(where, [*header, "peak MiB", "ceiling %"], list(map(_row, part)), 3, notes)
+    """One for each precision and phase."""
+    for hardware, rows in group(frame.to_dict("records"), lambda row: row["hardware"]).items():
+        for phase, (title, unit) in PHASES.items():
+            if part := [row for row in rows if row["phase"] == phase]:
+                header = ["workload", "task", "baseline", f"ours {unit}", f"base {unit}", "ratio"]
+                header += ["peak MiB", "ceiling %"]
+                yield Table(f"{title}: {hardware}", header, list(map(_row, part)), 3, _notes(part))
+
+
+def _notes(part: Sequence[Mapping[Any, Any]]) -> list[str]:
+    notes = [f"Ours and the baselines both ran in {part[0]['precision']}."]
+    if part[0]["phase"] == "train":
+        notes += [f"{row['workload']}: {row['notes']}" for row in part if row["notes"]]
+        notes += ["* Compiled, as in a run."] * any(row["compiled"] for row in part)
+    for row in part:
+        if pd.notna(whole := row["uncached_episodes_per_s"]):
+            notes.append(
+                f"{row['workload']} {row['task']} is timed on cached features. With its encoder, "
+                f"ours does {number(whole).text} ep/s."
+            )
+    return notes
 
 
 def _row(row: Mapping[Any, Any]) -> Row:

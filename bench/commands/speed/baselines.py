@@ -1,4 +1,4 @@
-"""What each method is timed against: the same model in float32, as others would write it."""
+"""What each method is timed against: the same model and precision, as others would write it."""
 
 import random
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Plain(Experiment):
 
 
 def baseline(ours: Experiment) -> Baseline:
-    cell = ours.eager().computed(precision="float32").cell
+    cell = ours.eager().cell
     experiment = Plain(cell, ours.cls, ours.bank, ours.device)
     name, model = _eager(experiment.build())
     return Baseline(name, plain_layout(model).to(experiment.device), experiment)

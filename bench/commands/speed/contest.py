@@ -84,6 +84,8 @@ def _rows(experiment: Experiment, seconds: float, report: Report) -> Iterator[di
             "baseline": theirs,
             "ratio": ours / theirs,
             "baseline_name": both.baseline,
+            "uncached_episodes_per_s": both.ours.uncached(ours),
+            "inputs_per_s": ours * both.ours.inputs or None,
             "ms_per_episode": 1000 / ours,
             "peak_mib": peak_bytes(both.ours) / 2**20,
             "ceiling": best / operations if operations else None,

@@ -1,5 +1,6 @@
 """The figures that compare methods. Each is of one dataset and protocol."""
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -27,6 +28,10 @@ from kshotbench.bench.report.tables.layout import thousands
 
 LABEL = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
 ACCURACY = "test accuracy, %"
+SECONDS_KEY = (
+    "Points: test accuracy, with its 95% interval. Lines: validation accuracy during training.\n"
+    "A level dotted line is a method with no training time."
+)
 ERROR_STEPS = (0, 30, 50, 70, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 100)
 Part = Sequence[Entry]
 
@@ -75,6 +80,40 @@ class Figures:
                 panel.grid(False, axis="y")
             figure.suptitle(self.title)
 
+    def seconds(self, shown: Part, save: Save) -> None:
+        """Accuracy against seconds of training, with a panel for each task on each hardware."""
+        groups = list(against_seconds(shown).items())[:MOST_PANELS]
+        across = 2 if len(groups) == 4 else min(len(groups), 3)
+        down = math.ceil(len(groups) / across)
+        hardware = {name for (_, name), _ in groups}
+        width = 2.5 + (4.2 * across if across > 1 else 6.5)
+        with drawing(save, width, max(_height(shown), 1.4 + 3.2 * down)) as figure:
+            for index, ((task, machine), own) in enumerate(groups, 1):
+                panel = figure.add_subplot(down, across, index)
+                self._seconds_panel(panel, own)
+                panel.set_title(task if len(hardware) == 1 else f"{task}, {machine}")
+            figure.supxlabel(SECONDS_KEY, fontsize="small")
+            drawn = [entry for _, own in groups for entry in own]
+            self._finish(figure, drawn, hardware.pop() if len(hardware) == 1 else "")
+
+    def _seconds_panel(self, panel: Axes, own: Part) -> None:
+        times, reached = [], []
+        for entry in own:
+            style = self.styles[entry.label]
+            if not (total := entry.cost.train_seconds):
+                panel.axhline(entry.sample.accuracy, color=style.color, ls=":")
+                continue
+            curve = [point for point in mean_curve(entry) if point[0] > 0]
+            if curve:
+                dashes = _dashes(style.dashes)
+                panel.plot(*zip(*curve, strict=True), color=style.color, ls=dashes, alpha=0.7)
+            self._points(panel, [total], [entry], ms=8, mec="white", zorder=3)
+            times += [total, *(seconds for seconds, _ in curve)]
+            reached += [accuracy for _, accuracy in curve]
+        _accuracy_axis(panel, own, reached, "accuracy, %")
+        _logarithmic(panel, min(times), max(times))
+        panel.set_xlabel("seconds of training, with any pretraining")
+
     def learning(self, own: Part, save: Save) -> None:
         """Of one task on one hardware, against episodes and seconds."""
         rows = [
@@ -86,7 +125,8 @@ class Figures:
             )
             for entry in own
             for before in [fmean(map(pretraining_seconds, entry.timed_curves))]
-            for points in zip(*(record.history.curve for record in entry.timed_curves), strict=True)
+            for every in [[p for record in entry.timed_curves for p in record.history.curve]]
+            for points in group(every, lambda point: point.step).values()
             for p in points
         ]
         data = pd.DataFrame(rows, columns=["name", "y", "episodes", "seconds"])
@@ -102,8 +142,8 @@ class Figures:
     def pareto(self, own: Part, save: Save) -> None:
         """Of one task on one hardware. What is ranked apart is hollow, and not on the front."""
         speeds: dict[str, Callable[[Entry], float | None]] = {
-            "training": lambda entry: entry.cost.train_episodes_per_s,
-            "evaluation": lambda entry: entry.cost.eval_episodes_per_s,
+            "training inputs": lambda entry: entry.cost.rates.train_inputs_per_s,
+            "evaluation episodes": lambda entry: entry.cost.rates.eval_episodes_per_s,
         }
         speeds = {phase: speed for phase, speed in speeds.items() if any(map(speed, own))}
         usual = min(self.board.standings.classes[entry] for entry in own)
@@ -117,7 +157,7 @@ class Figures:
                     points += [(x, entry.sample.accuracy)] * rival
                 if best := front(points):
                     panel.step(*zip(*best, strict=True), where="post", color="0.4", lw=1, zorder=1)
-                panel.set_xlabel(f"{phase} episodes a second")
+                panel.set_xlabel(f"{phase} a second")
                 _accuracy_axis(panel, [entry for entry in own if speed(entry)])
                 rates = list(filter(None, map(speed, own)))
                 _logarithmic(panel, min(rates), max(rates))
@@ -189,6 +229,25 @@ class Figures:
         figure.suptitle(", ".join(filter(None, [self.title, about])))
 
 
+def against_seconds(shown: Part) -> dict[tuple[str, str], list[Entry]]:
+    """By task and hardware, where any has a training time. The rest join each of their task."""
+    timed = group((e for e in shown if e.cost.train_seconds), lambda e: (e.task, e.cost.hardware))
+    return {
+        (task, hardware): own + [e for e in shown if e.task == task and not e.cost.train_seconds]
+        for (task, hardware), own in timed.items()
+    }
+
+
+def mean_curve(entry: Entry) -> list[tuple[float, float]]:
+    """(seconds with any pretraining, validation accuracy) at each step, as means over the seeds."""
+    before = fmean([pretraining_seconds(record) for record in entry.timed_curves] or [0])
+    points = (point for record in entry.timed_curves for point in record.history.curve)
+    return [
+        (before + fmean(p.seconds for p in own), fmean(p.validation for p in own))
+        for _, own in sorted(group(points, lambda point: point.step).items())
+    ]
+
+
 def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     """The (speed, accuracy) that no other point beats in both, fastest first."""
     best: list[tuple[float, float]] = []
@@ -198,18 +257,20 @@ def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     return best
 
 
-def _accuracy_axis(panel: Axes, shown: Part) -> None:
+def _accuracy_axis(
+    panel: Axes, shown: Part, others: Sequence[float] = (), label: str = ACCURACY
+) -> None:
     """Where one weak method would squash the rest together, each halving of the error is a step."""
     top, samples = 100.1, [entry.sample for entry in shown]
-    most = top - max(0, min(sample.accuracy - sample.half_width for sample in samples))
-    least = top - min(100, max(sample.accuracy + sample.half_width for sample in samples))
+    ends = [*others, *(s.accuracy + side * s.half_width for s in samples for side in (-1, 1))]
+    most, least = top - max(0, min(ends)), top - min(100, max(ends))
     if most < 8 * least:
-        panel.set_ylabel(ACCURACY)
+        panel.set_ylabel(label)
         return
     functions = (lambda y: -np.log(np.maximum(top - y, 1e-3)), lambda z: top - np.exp(-z))
     panel.set_yscale("function", functions=functions)
     panel.set_yticks(ERROR_STEPS, [f"{tick:g}" for tick in ERROR_STEPS])
-    panel.set(ylim=(top - 1.15 * most, top - least / 1.15), ylabel=f"{ACCURACY} (log of error)")
+    panel.set(ylim=(top - 1.15 * most, top - least / 1.15), ylabel=f"{label} (log of error)")
 
 
 def _logarithmic(panel: Axes, low: float, high: float) -> None:

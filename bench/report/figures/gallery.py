@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.figures import curves
-from kshotbench.bench.report.figures.comparisons import Figures
+from kshotbench.bench.report.figures.comparisons import Figures, against_seconds
 from kshotbench.bench.report.figures.drawing import Save, content, to_png
 from kshotbench.bench.report.writers.page import Picture
 from kshotbench.files import mark_results
@@ -27,7 +27,11 @@ def of_a_run(board: Board, out: Path) -> None:
             out / "figures" / f"{names.new(part, kind)}.png" if several else out / f"{kind}.png"
             for kind in ("leaderboard", "curves")
         )
-        Figures(part, board).accuracy(to_png(leaderboard))
+        figures = Figures(part, board)
+        if against_seconds(figures.entries):
+            figures.seconds(figures.entries, to_png(leaderboard))
+        else:
+            figures.accuracy(to_png(leaderboard))
         drawn |= {leaderboard, learning} if of_training(part, learning, out) else {leaderboard}
     for stale in {out / "leaderboard.png", out / "curves.png"} - drawn:
         stale.unlink(missing_ok=True)
@@ -74,6 +78,10 @@ def _keep(picture: Picture, forms: Sequence[str], figure: Figure) -> None:
 
 
 def _planned(figures: Figures) -> Iterator[tuple[str, str, str, Callable[[Save], None]]]:
+    for task, own in figures.tasks.items():
+        if against_seconds(own):
+            title = f"Accuracy against seconds of training at {task}"
+            yield "seconds", title, task, partial(figures.seconds, own)
     yield "accuracy", "Accuracy with its 95% interval", "", figures.accuracy
     if figures.win_counts()[1].to_numpy().any():
         yield "wins", "Pairwise wins", "", figures.wins
@@ -83,6 +91,6 @@ def _planned(figures: Figures) -> Iterator[tuple[str, str, str, Callable[[Save],
         if trained := [entry for entry in own if entry.timed_curves]:
             title = f"Learning curves at {task}, with bands over the range of the seeds"
             yield "learning", title, task, partial(figures.learning, trained)
-        if timed := [entry for entry in own if entry.cost.eval_episodes_per_s]:
+        if timed := [entry for entry in own if entry.cost.rates.eval_episodes_per_s]:
             title = f"Accuracy against throughput at {task}, with the Pareto front"
             yield "throughput", title, task, partial(figures.pareto, timed)

@@ -6,7 +6,7 @@ from statistics import fmean
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.entries import PROBE, Entry, group, pretraining_seconds
 from kshotbench.bench.report.privacy import without_folders
-from kshotbench.bench.report.tables import accuracy
+from kshotbench.bench.report.tables import accuracy, control
 from kshotbench.bench.report.tables.datasets import side_by_side
 from kshotbench.bench.report.tables.layout import DASH, Row, Table, Value, budget, number
 
@@ -17,12 +17,15 @@ def tables(board: Board, brief: bool = False, paths: bool = False) -> Iterator[T
         yield from side_by_side(board)
     for part in board.parts:
         yield from accuracy.ranked(part, board)
+        yield from control.gains(part)
         yield from accuracy.beside_published(part)
         by_name = sorted(part, key=lambda entry: entry.label)
         run_here = (entry for entry in by_name if not entry.first.submitted)
         machines = [own for _, own in sorted(group(run_here, lambda e: e.cost.hardware).items())]
         yield from map(_cost, machines)
         if not brief:
+            cached = ([entry for entry in own if _is_cached(entry)] for own in machines)
+            yield from (_on_cached_features(own) for own in cached if own)
             yield _reliability(by_name)
             trained = ([entry for entry in own if entry.timed_curves] for own in machines)
             yield from (_reach(own, board.levels) for own in trained if own)
@@ -65,23 +68,52 @@ def _cost(part: Sequence[Entry]) -> Table:
         [
             entry.label + "*" * entry.first.history.pretrained,
             entry.task,
-            *map(number, (entry.cost.train_episodes_per_s, entry.cost.eval_episodes_per_s)),
+            *map(
+                number, (entry.cost.rates.train_inputs_per_s, entry.cost.rates.eval_episodes_per_s)
+            ),
             number(entry.cost.train_seconds or None),
             number(int(str(entry.cell.settings.get("steps", 0))) or None),
             number(entry.first.parameters),
         ]
         for entry in part
     ]
-    notes = [f"Episodes a second were timed one cell at a time on {part[0].cost.hardware}."]
+    notes = [
+        "Inputs a second in training, and test episodes a second, were timed one cell at a time "
+        f"on {part[0].cost.hardware}."
+    ]
+    if any(map(_is_cached, part)):
+        notes[0] += " They include the encoder's time, even where its features were cached."
     if any(entry.first.history.pretrained for entry in part):
-        notes.append("* One pretraining serves all tasks. Its images are counted in episodes.")
-    header = ["method", "task", "train ep/s", "eval ep/s", "train s", "steps", "params"]
+        notes.append("* One pretraining serves all tasks.")
+    header = ["method", "task", "train inputs/s", "eval ep/s", "train s", "steps", "params"]
     if any(entry.first.pretraining for entry in part):
         notes.append("Train s includes pretrain s in full, though cells may share a pretraining.")
         header.append("pretrain s")
         seconds = (fmean(map(pretraining_seconds, entry.records)) for entry in part)
         rows = [[*row, number(own or None)] for row, own in zip(rows, seconds, strict=True)]
     return Table(f"Speed and size: {part[0].table}", header, rows, 2, notes)
+
+
+def _is_cached(entry: Entry) -> bool:
+    rates = entry.cost.rates
+    return bool(rates.learner_train_inputs_per_s or rates.learner_eval_episodes_per_s)
+
+
+def _on_cached_features(part: Sequence[Entry]) -> Table:
+    def row(entry: Entry) -> Row:
+        rates = entry.cost.rates
+        training = (rates.learner_train_inputs_per_s, rates.train_inputs_per_s)
+        testing = (rates.learner_eval_episodes_per_s, rates.eval_episodes_per_s)
+        return [entry.label, entry.task, *map(number, (*training, *testing))]
+
+    header = ["method", "task", "learner inputs/s", "whole inputs/s", "learner ep/s", "whole ep/s"]
+    note = (
+        f"Inputs a second in training, and test episodes a second, on {part[0].cost.hardware}. "
+        "The learner's rate is on cached features. The whole model's adds the time to encode "
+        "each input of a training step, and each different input of the test."
+    )
+    title = f"Speed with and without the encoder: {part[0].table}"
+    return Table(title, header, list(map(row, part)), 2, [note])
 
 
 def _reach(part: Sequence[Entry], levels: Sequence[float]) -> Table:

@@ -36,10 +36,10 @@ def _escape(words: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", words)
 
 
-def csv(frame: pd.DataFrame) -> str:
+def csv(frame: pd.DataFrame, header: bool = True) -> str:
     """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
     safe = frame.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
-    return safe.round(3).to_csv(index=False, lineterminator="\n")
+    return safe.round(3).to_csv(index=False, header=header, lineterminator="\n")
 
 
 def plain(form: str) -> Callable[[pd.DataFrame, Iterable[Table]], str]:
