@@ -107,7 +107,7 @@ class Figures:
             if curve:
                 dashes = _dashes(style.dashes)
                 panel.plot(*zip(*curve, strict=True), color=style.color, ls=dashes, alpha=0.7)
-            self._points(panel, [total], [entry], ms=8, mec="white", zorder=3)
+            self._points(panel, [total], [entry], ms=7, zorder=3)
             times += [total, *(seconds for seconds, _ in curve)]
             reached += [accuracy for _, accuracy in curve]
         _accuracy_axis(panel, own, reached, "accuracy, %")
