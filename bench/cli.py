@@ -280,7 +280,7 @@ def speed(
     seconds: Annotated[float, option("--seconds", "S", "For each figure. Default: 1.")] = 1,
     form: PlainFormat = "table",
 ) -> None:
-    """Time methods on this machine, each beside an eager baseline at the same precision."""
+    """Time methods here, each beside a baseline at the same precision."""
     import pandas as pd
 
     from kshotbench.bench.commands.speed import api

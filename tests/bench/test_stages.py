@@ -118,7 +118,11 @@ def counting(shape):
 
 
 @pytest.mark.parametrize("loss", ["classifier", "contrastive"])
-def test_methods_share_a_pretraining_and_a_frozen_one_encodes_each_image_once(glyphs, loss):
+def test_methods_share_a_pretraining_and_a_frozen_one_encodes_each_image_once(
+    glyphs, loss, monkeypatch
+):
+    # Timing the encoder would run it too.
+    monkeypatch.setattr("kshotbench.bench.cell.encoder_cost._seconds_for_an_input", lambda *_: 1)
     register_encoder("counting")(counting)
     SEEN.clear()
     bank = noise_bank()
