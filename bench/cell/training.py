@@ -82,12 +82,10 @@ def train(
     report: Callable[[float], None],
     checkpoint: Checkpoint | None = None,
     on_point: Callable[[Point], None] | None = None,
-    validate_early: Callable[[Method], Scores] | None = None,
 ) -> History:
     """Train, and leave the model with the weights that `validate` scored best; of equals, the last.
 
-    What `watch` scores goes into the curve and decides nothing. The same holds for the early
-    validations, for which `validate_early` may be a cheaper form of `validate`.
+    What `watch` scores goes into the curve and decides nothing. Nor do the early validations.
     """
     model, steps = trainer.model, trainer.config.steps
     stops = sorted({math.ceil(steps * (count + 1) / validations) for count in range(validations)})
@@ -106,7 +104,7 @@ def train(
                 checkpoint.save(model, trainer.optimizer, best, at)
         try:
             with _keeping_generators() if early else nullcontext():
-                scores = (validate_early if early and validate_early else validate)(model)
+                scores = validate(model)
                 watched = watch(model).accuracy if watch else None
         except FloatingPointError:
             if early:  # A model that has no answers yet may still learn some.

@@ -129,6 +129,12 @@ def test_a_baseline_has_our_precision_and_rows_come_as_they_finish(glyphs):
     assert notes[::2] == [f"Ours and the baselines both ran in {own}." for own in precisions]
 
 
+def test_the_lstm_baseline_trains_in_bfloat16_on_any_cpu():
+    (planned,) = plan(noise_bank(), "lstm-mann:paper", changes={"batch": 1}, precision="bfloat16")
+    _, model, plain = baseline(planned.experiment)
+    assert plain.trainer(model).step(0).isfinite()
+
+
 @pytest.mark.parametrize("given", [["--format", "pdf"], ["--method", "x"], ["--seconds", "0"]])
 def test_bad_options_are_refused(glyphs, given):
     assert command("speed", "--dataset", "glyphs", *given).status == 2

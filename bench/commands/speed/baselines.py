@@ -21,6 +21,7 @@ from kshotbench.datasets.episodes.render import to_unit
 from kshotbench.methods.contract.base import Method, Task
 from kshotbench.methods.l2l import L2lMaml, algorithms
 from kshotbench.methods.layers.encoders import Encoder
+from kshotbench.methods.layers.ops import narrow
 from kshotbench.methods.lstm_mann import LstmMann
 from kshotbench.methods.maml import Maml
 from kshotbench.methods.meta_lstm import MetaLstm
@@ -46,7 +47,16 @@ def baseline(ours: Experiment) -> Baseline:
     cell = ours.eager().cell
     experiment = Plain(cell, ours.cls, ours.bank, ours.device)
     name, model = _eager(experiment.build())
+    if cell.compute.precision == "bfloat16" and ours.device.type == "cpu":
+        _allow_emulated_bfloat16(model)
     return Baseline(name, plain_layout(model).to(experiment.device), experiment)
+
+
+def _allow_emulated_bfloat16(model: Method) -> None:
+    """On a CPU without bfloat16, nn.LSTM fails under autocast unless its input has that type."""
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        for layer in (module for module in model.modules() if isinstance(module, nn.LSTM)):
+            layer.register_forward_pre_hook(lambda _, given: (narrow(given[0]), *given[1:]))
 
 
 def _eager(model: Any) -> tuple[str, Method]:
