@@ -15,7 +15,8 @@ from torch.nn.functional import cross_entropy
 from kshotbench.methods.contract.base import Training
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.families.encoding import EncoderMethod
-from kshotbench.methods.layers.adapted_layers import Statistics, adapted_layers
+from kshotbench.methods.layers.adapted_layers import adapted_layers
+from kshotbench.methods.layers.batch_norm import Statistics
 from kshotbench.methods.layers.encoders import over_leading_axes
 from kshotbench.methods.layers.networks import InputShape
 from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, unit, widen
@@ -53,7 +54,7 @@ class Classifier:
         self.method, self.head, self.episodes = method, head, episodes
         self.second_order = second_order and torch.is_grad_enabled()
         self.parts = split(method.encoder, frozen)
-        self.layers = adapted_layers(method.encoder, self.parts, episodes, self.second_order)
+        self.layers = adapted_layers(method.encoder, self.parts, self.second_order)
 
     def for_each_episode(self, *head: Tensor) -> Weights:
         """The encoder's adapted weights and then `head`, each with a first axis of episodes."""
@@ -108,7 +109,8 @@ class Adapted(NamedTuple):
 
     def predict(self, images: Tensor) -> Tensor:
         classifier, weights, statistics = self
-        prepared = classifier.layers.prepare(classifier.shared_outputs(images), statistics)
+        inputs = classifier.shared_outputs(images)
+        prepared = classifier.layers.prepare(inputs, statistics, twice=False)
         features, _ = classifier.layers.features(weights[:-2], prepared, statistics)
         return classifier.logits(weights, features)
 
@@ -127,7 +129,7 @@ class SupportLoss:
         self.inputs = classifier.shared_outputs(images)
         size = batch or labels.shape[1]
         self.batches = [
-            classifier.layers.prepare(inputs, self.statistics)
+            classifier.layers.prepare(inputs, self.statistics, classifier.second_order)
             for inputs in self.inputs.split(size, 1)
         ]
         self.labels = labels.split(size, 1)
@@ -173,7 +175,7 @@ class SupportLoss:
     def _whole(self) -> object:
         if len(self.batches) == 1:
             return self.batches[0]
-        return self.classifier.layers.prepare(self.inputs, self.statistics)
+        return self.classifier.layers.prepare(self.inputs, self.statistics, twice=False)
 
 
 def descend(weights: Weights, gradients: Weights, rate: float) -> Weights:

@@ -14,6 +14,8 @@ Moments = tuple[Tensor, Tensor]
 """The mean and the variance of each channel."""
 Source = Literal["running", "batch", "measure"]
 """The layers' running statistics, those of the batch in hand, or those and a record of them."""
+Statistics = Source | list[Any]
+"""Where batch norm takes its statistics from, or those that an earlier call measured."""
 
 
 class NormalisingWith(TorchFunctionMode):

@@ -15,9 +15,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from kshotbench.methods.layers.batch_norm import Moments
+from kshotbench.methods.layers.episode_norm import EPS, normalise
 from kshotbench.methods.layers.ops import full_precision, narrow, widen
-
-EPS = 1e-5
 
 
 class Maps(NamedTuple):
@@ -134,12 +133,8 @@ class MapPatches(NamedTuple):
         self, kernel: Tensor, scale: Tensor, shift: Tensor, known: Moments | None
     ) -> tuple[Tensor, Moments]:
         """The outputs [B,Shw,O], normalised by the known statistics or else by the batch's."""
-        outputs = widen(_product(self.values, kernel.to(self.values.dtype).mT))
-        mean = known[0] if known else outputs.mean(1)
-        outputs = outputs - mean[:, None]
-        variance = known[1] if known else (outputs * outputs).mean(1)
-        gain = scale * (variance + EPS).rsqrt()
-        return outputs * gain[:, None] + shift[:, None], (mean, variance)
+        outputs = _product(self.values, kernel.to(self.values.dtype).mT)
+        return normalise(widen(outputs), scale, shift, known)
 
 
 class ImagePatches(NamedTuple):
@@ -170,6 +165,13 @@ class ImagePatches(NamedTuple):
     def respond(
         self, kernel: Tensor, scale: Tensor, shift: Tensor, known: Moments | None
     ) -> tuple[Tensor, Moments]:
+        folded, moments = self.fold(kernel, scale, shift, known)
+        return self.values.mT.bmm(folded), moments
+
+    def fold(
+        self, kernel: Tensor, scale: Tensor, shift: Tensor, known: Moments | None
+    ) -> tuple[Tensor, Moments]:
+        """The matrix [B,9C+1,O] that takes the patches straight to the normalised outputs."""
         with full_precision(kernel):
             mean = kernel.bmm(self.centre)[..., 0]
             if known is None:
@@ -178,7 +180,7 @@ class ImagePatches(NamedTuple):
         gain = scale * ((known[1] if known else variance) + EPS).rsqrt()
         shift = shift + (mean - known[0]) * gain if known else shift
         folded = torch.cat([kernel.mT * gain[:, None], shift[:, None]], 1)
-        return self.values.mT.bmm(folded), known or (mean, variance)
+        return folded, known or (mean, variance)
 
 
 Patches = MapPatches | ImagePatches

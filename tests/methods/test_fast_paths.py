@@ -11,8 +11,9 @@ from torch.testing import assert_close
 
 from helpers import build, distance, episode
 from kshotbench import Encoder, Method, Task
-from kshotbench.methods.layers import adapted_layers, batched_conv, coordinatewise
+from kshotbench.methods.layers import adapted_layers, batched_conv, conv_blocks, coordinatewise
 from kshotbench.methods.layers.batched_conv import ImagePatches, MapPatches, Maps, as_matrix
+from kshotbench.methods.layers.episode_norm import normalise
 
 SIDES = st.integers(2, 7)
 
@@ -50,6 +51,16 @@ def test_patches_give_each_episode_its_convolution_and_batch_norm(
     assert_close(derivatives(found), derivatives(expected))
 
 
+def test_the_hand_written_backward_of_batch_norm():
+    def outputs_and_statistics(*inputs):
+        outputs, moments = normalise(*inputs, known=None)
+        return outputs, *moments
+
+    inputs = [torch.rand(size).double().requires_grad_() for size in [(2, 5, 3), (2, 3), (2, 3)]]
+    assert torch.autograd.gradcheck(outputs_and_statistics, inputs)
+    assert torch.autograd.gradgradcheck(outputs_and_statistics, inputs)
+
+
 def test_the_patches_of_other_devices_are_the_same(monkeypatch):
     maps = Maps.of(torch.rand(2, 3, 5, 4, 3))
     expected = batched_conv.patches(maps, 2)
@@ -65,11 +76,19 @@ def test_the_patches_of_other_devices_are_the_same(monkeypatch):
         ("maml:transductive", {"last_relu": True}),
         ("maml:first-order", {"frozen": 2, "inner_batch": 4}),
         ("meta-lstm", {}),
+        ("meta-lstm:paper", {"updates": 2}),
+        ("maml:first-order", {"norm": "fixed"}),
+        ("maml:first-order", {"norm": "query", "inner_batch": 5}),
     ],
 )
-def test_batched_kernels_equal_torchs_layers(name, settings, encoder, monkeypatch):
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_batched_kernels_equal_torchs_layers(name, settings, encoder, in_turn, monkeypatch):
+    if in_turn:
+        monkeypatch.setattr(conv_blocks, "LARGE_EPISODE", 0)
+        monkeypatch.setattr(conv_blocks, "OUTPUTS_AT_ONCE", 1500)
+
     def outcome(layers):
-        model = build(name, Task(3, 2, (3, 20, 17)), encoder=encoder, filters=4, **settings)
+        model = build(name, Task(3, 2, (3, 20, 17)), filters=4, **settings | {"encoder": encoder})
         images, labels, queries, answers = episode(model.task)
         state = model.adapt(images, labels)
         assert isinstance(state.classifier.layers, layers)
