@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from kshotbench.methods.layers.memory_products import add_to, least_used, match
 from kshotbench.methods.layers.ops import cosine, one_hot
 
 
@@ -27,7 +28,7 @@ class Memory(NamedTuple):
 
 def by_content(rows: Tensor, keys: Tensor, strength: Tensor) -> Tensor:
     """softmax_i(strength cos(key, rows[i])): keys [B,Q,H,W] -> weights [B,Q,H,R]"""
-    similarity = cosine(keys.flatten(1, 2), rows).view(*keys.shape[:3], -1)
+    similarity = cosine(keys.flatten(1, 2), rows, match).view(*keys.shape[:3], -1)
     return (strength * similarity).softmax(-1)
 
 
@@ -83,15 +84,13 @@ class Lrua(Addressing):
         return by_content(memory.rows, keys, strength)
 
     def write(self, memory: Memory, vectors: Tensor, controls: Tensor) -> Memory:
-        usage, heads = memory.usage, self.heads
-        least_used = usage.argsort(stable=True)[:, :heads] if heads > 1 else usage.argmin(1, True)
-        free = torch.zeros_like(memory.read).scatter_(2, least_used[..., None], 1)
+        free = least_used(memory.usage, self.heads)
         if self.alpha is None:
             gate, zeroed = controls.sigmoid(), free.sum(1)
         else:
             gate, zeroed, free = self.alpha.sigmoid(), free[:, 0], free.sum(1, keepdim=True)
         written = torch.lerp(free, memory.read, gate)
-        rows = (memory.rows * (1 - zeroed)[..., None]).baddbmm_(written.mT, vectors)
+        rows = add_to(memory.rows * (1 - zeroed)[..., None], written, vectors)
         return Memory(rows, memory.read, written, memory.usage)
 
 
@@ -125,7 +124,7 @@ class Ntm(Addressing):
         written = _focus(memory.rows, memory.written[:, None], keys, controls)[:, 0]
         factors = torch.cat([-written, erase[:, 0].sigmoid()], -1).split(4, 1)
         kept = (_multiply_out(group, self.rows) for group in factors)
-        rows = reduce(torch.mul, kept, memory.rows).baddbmm_(written.mT, vectors)
+        rows = add_to(reduce(torch.mul, kept, memory.rows), written, vectors)
         return Memory(rows, memory.read, written, memory.usage)
 
 

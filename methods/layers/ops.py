@@ -1,5 +1,6 @@
 """Small tensor operations that several methods use."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -61,11 +62,18 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors * inverse_length(vectors)
 
 
-def cosine(queries: Tensor, keys: Tensor) -> Tensor:
+def dot_products(queries: Tensor, keys: Tensor) -> Tensor:
+    """queries [B,Q,F], keys [B,S,F] -> [B,Q,S]"""
+    return queries.bmm(keys.mT)
+
+
+def cosine(
+    queries: Tensor, keys: Tensor, dots: Callable[[Tensor, Tensor], Tensor] = dot_products
+) -> Tensor:
     """queries [B,Q,F], keys [B,S,F] -> [B,Q,S]"""
     with full_precision(queries):
         keys = widen(keys)
-        return unit(queries).bmm(keys.mT) * inverse_length(keys).mT
+        return dots(unit(queries), keys) * inverse_length(keys).mT
 
 
 def class_means(features: Tensor, labels: Tensor, ways: int) -> Tensor:
@@ -121,13 +129,13 @@ class _RationalTanh(torch.autograd.Function):
         return gradient * (1 - result * result)
 
 
-def _compiling_for_cpu(values: Tensor) -> bool:
+def compiling_for_cpu(values: Tensor) -> bool:
     return values.is_cpu and torch.compiler.is_compiling()
 
 
 def tanh(values: Tensor) -> Tensor:
     """On a CPU, torch's sigmoid is several times as fast as its tanh."""
-    if _compiling_for_cpu(values):
+    if compiling_for_cpu(values):
         rational: Tensor = _RationalTanh.apply(values)  # type: ignore[no-untyped-call]
         return rational
     if values.is_cpu and values.numel() > 2048:
@@ -136,7 +144,7 @@ def tanh(values: Tensor) -> Tensor:
 
 
 def _sigmoid(values: Tensor) -> Tensor:
-    return tanh(values * 0.5) * 0.5 + 0.5 if _compiling_for_cpu(values) else values.sigmoid()
+    return tanh(values * 0.5) * 0.5 + 0.5 if compiling_for_cpu(values) else values.sigmoid()
 
 
 def lstm_update(gates: Tensor, cell: Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:

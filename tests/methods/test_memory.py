@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from helpers import build, episode
 from kshotbench.bench.commands.speed.eager import EagerNtm, NtmState
+from kshotbench.methods.layers import memory_products
 from kshotbench.methods.layers.memory import Lrua, Memory
 from kshotbench.methods.layers.ops import inverse_length
 
@@ -46,6 +47,23 @@ def test_a_write_is_that_of_the_plain_form(addressing, wiring):
     write = plain._lrua if addressing == "lrua" else plain._ntm
     expected = write(NtmState(*memory, None, None, None, None), vectors, controls)
     assert_close((after.rows, after.written), expected)
+
+
+@pytest.mark.parametrize("addressing,wiring", KINDS)
+def test_the_forms_for_compiling_give_the_same_logits_and_gradients(
+    addressing, wiring, monkeypatch
+):
+    model = build("ntm-mann", addressing=addressing, wiring=wiring, rows=R, width=W, heads=H)
+    images, labels, queries, _ = episode(model.task)
+
+    def outcome():
+        logits = model.predict(model.adapt(images, labels), queries[:, :2])
+        weights = list(model.parameters())
+        return logits, torch.autograd.grad(logits.sin().sum(), weights, materialize_grads=True)
+
+    expected = outcome()
+    monkeypatch.setattr(memory_products, "compiling_for_cpu", lambda _: True)
+    assert_close(outcome(), expected)
 
 
 def test_lrua_replaces_the_least_used_row_in_a_worked_example():
