@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from kshotbench.methods.contract.base import Training
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.families.encoding import EncoderMethod
-from kshotbench.methods.layers.adapted_layers import adapted_layers
+from kshotbench.methods.layers.adapted_layers import adapted_layers, is_built_in
 from kshotbench.methods.layers.batch_norm import Statistics
 from kshotbench.methods.layers.encoders import over_leading_axes
 from kshotbench.methods.layers.networks import InputShape
@@ -121,6 +121,9 @@ class SupportLoss:
     Updates take `batch` images at a time, in turn, or all of them if `batch` is zero.
     """
 
+    zero_head: Tensor | None = None
+    """A head's weight that is known to be a constant zero. It passes no gradient to the encoder."""
+
     def __init__(
         self, classifier: Classifier, images: Tensor, labels: Tensor, norm: Norm, batch: int = 0
     ) -> None:
@@ -142,6 +145,8 @@ class SupportLoss:
         """
         classifier, turn = self.classifier, update % len(self.batches)
         second_order = classifier.second_order
+        skip_encoder = weights[-2] is self.zero_head and is_built_in(classifier.method.encoder)
+        zeros = [torch.zeros_like(weight) for weight in weights[:-2] if skip_encoder]
         with torch.enable_grad():
             weights = [
                 weight
@@ -157,9 +162,12 @@ class SupportLoss:
             losses = (losses * self.shares[turn]).mean(1)
             with full_precision(losses):
                 gradients = torch.autograd.grad(
-                    losses.sum(), weights, create_graph=second_order, materialize_grads=True
+                    losses.sum(),
+                    weights[len(zeros) :],
+                    create_graph=second_order,
+                    materialize_grads=True,
                 )
-        return losses.detach(), list(gradients)
+        return losses.detach(), [*zeros, *gradients]
 
     def features(self, encoder_weights: Weights) -> Tensor:
         """Of the whole support set, [B,S,F]."""

@@ -70,12 +70,14 @@ class LearnedStart(EncoderMethod):
         """theta_0 for each episode, and the loss that it is to descend."""
         config, ways = self.config, self.task.ways
         classifier = Classifier(self, config.frozen, config.head, len(images), config.second_order)
+        support_loss = SupportLoss(classifier, images, labels, config.norm, config.inner_batch)
         if config.head_start == "learned":
             theta = classifier.for_each_episode(self.head.weight, self.head.bias)
         else:
             zeros = widen(images.new_zeros(ways, self.feature_size))
             theta = classifier.for_each_episode(zeros, zeros[:, 0])
-        return theta, SupportLoss(classifier, images, labels, config.norm, config.inner_batch)
+            support_loss.zero_head = theta[-2]
+        return theta, support_loss
 
     def predict(self, state: Adapted, images: Tensor) -> Tensor:
         return state.predict(images)

@@ -5,7 +5,7 @@ a faster form that gives the same results, in `conv_blocks.py`.
 """
 
 from contextlib import nullcontext
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -39,10 +39,16 @@ def adapted_layers(encoder: nn.Module, parts: SplitEncoder, second_order: bool) 
     return AnyLayers(parts, second_order)
 
 
-def _is_built_in_convnet(encoder: nn.Module) -> bool:
+def is_built_in(encoder: nn.Module) -> TypeGuard[Encoder]:
+    """Whether it runs none of a user's code, so that work on it can be rearranged or left out."""
     if not isinstance(encoder, Encoder) or encoder.modified:
         return False
-    return encoder.built_by in (small, conv4) and not any(map(has_hooks, encoder.modules()))
+    ours = getattr(encoder.built_by, "__module__", None) == small.__module__
+    return ours and not any(map(has_hooks, encoder.modules()))
+
+
+def _is_built_in_convnet(encoder: nn.Module) -> bool:
+    return is_built_in(encoder) and encoder.built_by in (small, conv4)
 
 
 class NoLayers:

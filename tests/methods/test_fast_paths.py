@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from helpers import build, distance, episode
 from kshotbench import Encoder, Method, Task
+from kshotbench.methods.families import inner_loop
 from kshotbench.methods.layers import adapted_layers, batched_conv, conv_blocks, coordinatewise
 from kshotbench.methods.layers.batched_conv import ImagePatches, MapPatches, Maps, as_matrix
 from kshotbench.methods.layers.episode_norm import normalise
@@ -66,6 +67,29 @@ def test_the_patches_of_other_devices_are_the_same(monkeypatch):
     expected = batched_conv.patches(maps, 2)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     assert torch.equal(batched_conv.patches(maps, 2), expected)
+
+
+def logits_and_gradients(model):
+    images, labels, queries, answers = episode(model.task)
+    logits = model.predict(model.adapt(images, labels), queries)
+    loss = cross_entropy(logits.mT, answers)
+    return logits, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+
+
+@pytest.mark.parametrize("name", ["maml", "maml:meta-sgd", "maml:first-order", "meta-lstm"])
+@pytest.mark.parametrize("encoder", ["small", "resnet"])
+def test_leaving_out_the_backward_through_a_zero_head_changes_nothing(name, encoder, monkeypatch):
+    model = build(name, encoder=encoder, filters=4, head_start="zero")
+    found = logits_and_gradients(model)
+    monkeypatch.setattr(inner_loop, "is_built_in", lambda _: False)
+    assert_close(found, logits_and_gradients(model))
+
+
+def test_a_head_that_replaces_the_zero_one_gives_the_encoder_a_gradient():
+    model = build("maml", filters=4)
+    theta, support_loss = model.start(*episode(model.task)[:2])
+    theta[-2] = torch.rand_like(theta[-2])
+    assert all(gradient.any() for gradient in support_loss.gradients(theta, 0)[1][:-1])
 
 
 @pytest.mark.parametrize("encoder", ["small", "conv4"])
