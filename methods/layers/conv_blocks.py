@@ -71,9 +71,10 @@ class BatchedConvBlocks:
     def features(
         self, weights: list[Tensor], prepared: _Prepared, statistics: Statistics
     ) -> tuple[Tensor, list[Any]]:
+        triples = zip(weights[::3], weights[1::3], weights[2::3], strict=True)
         by_block = [
-            _Weights(*weights[3 * index : 3 * index + 3], self._moments(index, statistics))
-            for index in range(len(self.blocks))
+            _Weights(*triple, self._moments(index, statistics))
+            for index, triple in enumerate(triples)
         ]
         if prepared.in_turn:
             return self._in_turn(by_block, prepared, measure=statistics == "measure")
