@@ -63,6 +63,9 @@ class Feasibility:
             _built(experiment)  # A method that needs images says so when it is built.
         if ENCODER_SETTINGS & {*changed} and self._is_new("encoder", *sizes):
             _check_encoder(experiment, min(ENCODER_SETTINGS & {*changed}))
+        frozen = cell.model is None and is_trained(config) and config.freeze_encoder
+        if frozen and self._is_new("frozen", *sizes, tuple(changed)):
+            _check_something_learns(experiment)
         if cell.train_task not in (None, cell.task) and self._is_new(*sizes, cell.task):
             _check_weights_fit(experiment)
 
@@ -153,6 +156,15 @@ def _check_encoder(experiment: Experiment, setting: str) -> None:
         raise InputError(
             f"{setting} would have no effect: {experiment.cell.method} does not use "
             "kshotbench.Encoder. Leave it out."
+        )
+
+
+def _check_something_learns(experiment: Experiment) -> None:
+    model = _built(experiment)
+    if model is not None and not any(weight.requires_grad for weight in model.parameters()):
+        raise InputError(
+            f"With a frozen encoder, {experiment.cell.method} has no weights left to train. "
+            "Give it steps=0, or leave the encoder free."
         )
 
 

@@ -50,6 +50,14 @@ def test_a_train_task_serves_all_tasks_that_the_weights_fit(glyphs):
     assert stored("alone")["maml", "3w1s"].scores == stored()["maml", "3w1s"].scores
 
 
+def test_a_frozen_method_with_nothing_to_train_is_refused_before_pretraining(glyphs):
+    frozen = {"pretrain_steps": 1, "pretrain_batch": 12, "freeze_encoder": True}
+    with pytest.raises(InputError, match="maml has no weights left to train"):
+        run(methods=["protonet", "maml"], settings=frozen)
+    assert not list(Path().glob("out/weights/*"))
+    assert list(run(methods=["maml"], settings=frozen, steps=0)["audit"]) == ["passed"]
+
+
 @pytest.mark.parametrize(
     "method,task,words",
     [("lstm-mann", "4w1s", "from 3w1s do not fit 4w1s"), ("ntm-mann", "3w9s", "holds 16 examples")],
