@@ -154,7 +154,8 @@ class EagerNtm(EagerRecurrent):
         if self.lrua:
             return (20 * controls.sigmoid() * similarity if self.bound else similarity).softmax(-1)
         strength, gate, shifts, power = controls.split([1, 1, 3, 1], -1)
-        gated = previous.lerp((20 * strength.sigmoid() * similarity).softmax(-1), gate.sigmoid())
+        by_content, gate = (20 * strength.sigmoid() * similarity).softmax(-1), gate.sigmoid()
+        gated = gate * by_content + (1 - gate) * previous
         left, stay, right = shifts.softmax(-1).split(1, -1)
         shifted = left * gated.roll(-1, -1) + stay * gated + right * gated.roll(1, -1)
         sharp: Tensor = (shifted + 1e-16) ** (1 + softplus(power))
