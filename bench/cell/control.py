@@ -1,6 +1,6 @@
 """The control of a trained model: class means on its own encoder, in the same test episodes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 
@@ -15,6 +15,7 @@ from kshotbench.bench.cell.scoring import inputs_in, recall_for, tally
 from kshotbench.bench.store.records import Control
 from kshotbench.datasets.episodes.keys import Keys
 from kshotbench.methods.contract.base import Method, Training
+from kshotbench.methods.contract.per_image import Encode
 from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.encoders import Encoder, is_frozen, over_leading_axes
 from kshotbench.methods.layers.ops import class_means, cosine, one_hot, unit
@@ -23,7 +24,6 @@ MEASURED_INPUTS = 1024
 """Validation inputs on which batch norm's statistics are measured, where the model has none."""
 FEWEST_MEASURED = 32
 """Of those, in one batch."""
-Encode = Callable[[Tensor], Tensor]
 
 
 @torch.no_grad()
