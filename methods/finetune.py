@@ -2,9 +2,9 @@
 
     theta_t = theta_(t-1) - inner_lr grad L(theta_(t-1); support)
 
-Our recipe gives the encoder a cosine head (Chen et al. 2019) that starts at each class's mean
-feature, and updates the head and the encoder's last block. Batch norm keeps its pretrained
-statistics. The step size is chosen for each task on validation episodes.
+Our recipe trains a random linear head on a pretrained encoder, with a step size
+that is chosen for each task on validation episodes. `wired` has a cosine head (Chen et al. 2019) that
+starts at each class's mean feature. With a free encoder, its last block is updated too.
 
 `paper` is the baseline of Ravi and Larochelle 2017: a random linear head, and every weight updated.
 `linear` and `cosine` train a random head on frozen features, as Chen et al. do.
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
+from kshotbench.methods.contract.traces import note, tracing
 from kshotbench.methods.families.inner_loop import (
     Adapted,
     Classifier,
@@ -29,6 +30,7 @@ from kshotbench.methods.families.inner_loop import (
     why_no_blocks_adapt,
 )
 from kshotbench.methods.families.pretraining import RAVI, Backbone
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.layers.ops import class_means, unit
 
 STEP_SIZES = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -37,7 +39,10 @@ HEAD_ONLY = {"frozen": 4, "head_start": "random", "updates": 100}
 
 @register(
     "finetune",
-    variants={
+    on_shared_encoder({"steps": 0, "head": "linear", "head_start": "random", "updates": 10}),
+    variants={"wired": {"head": "cosine", "head_start": "means"}},
+    standalone={
+        "end-to-end": {},
         "paper": {**RAVI, "frozen": 0, "head": "linear", "head_start": "random", "updates": 15},
         "linear": {**HEAD_ONLY, "head": "linear", "pretraining": "linear"},
         "cosine": HEAD_ONLY,
@@ -81,7 +86,9 @@ class Finetune(Backbone):
             head = self.random_head().expand(len(images), -1, -1)
         theta += [head, torch.zeros_like(head[..., 0])]
         for update in range(config.updates):
-            _, gradients = support_loss.gradients(theta, update)
+            losses, gradients = support_loss.gradients(theta, update)
+            if tracing():
+                note("support loss", losses[:1], "update", "loss")
             theta = descend(theta, gradients, config.inner_lr)
         return support_loss.adapted(theta)
 

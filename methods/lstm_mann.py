@@ -3,9 +3,9 @@
     h_t = LSTM([f(x_t), y_t], h_(t-1))        y_t is one-hot in the support set, zero for a query
     logits_t = W h_t
 
-The homework feeds pixels, and takes the logits from a second LSTM of N units. Our recipe has an
-encoder f, a linear readout, and starting weights that let the LSTM bind labels from the first
-step (see `_start_with_slots`). No weight is tied or frozen afterwards.
+The homework feeds pixels, and takes the logits from a second LSTM of N units. Our recipe has a
+pretrained encoder f and a linear readout, and learns to bind labels from random weights. `wired`
+starts from hand-built weights that bind them already (see `_start_with_slots`).
 """
 
 from typing import Annotated, Any, Literal
@@ -17,20 +17,45 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
+from kshotbench.methods.contract.traces import note, tracing
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.families.recurrent import SANTORO, Recurrent
 from kshotbench.methods.layers.cells import CellName, Hidden, RecurrentLayer
 from kshotbench.methods.layers.encoders import has_weights
 from kshotbench.methods.layers.ops import one_hot
 
 State = list[Hidden]
+TRACED_UNITS = 64
 
 PLAIN: Values = {"start": "plain", "hidden": 200}
 HOMEWORK: Values = {"hidden": 128, "readout": "recurrent", "augment": 0, "quarter_turns": False}
 
 
 def recipe(task: Task) -> Values:
+    """Each label needs units of its own. An episode with more examples is given more queries."""
+    network = {"start": "gated", "hidden": min(40 * task.ways, 512)}
+    batch = {"batch": 128, "train_queries": 1} if task.shots == 1 else {"batch": 64}
+    if task.ways > 10:
+        batch["batch"] //= 4
+    return {**network, **batch, "lr": 0.02, "weight_decay": 0.2, "steps": 1000}
+
+
+def slots(task: Task) -> Values:
     """A slot's units are all that the LSTM has to tell images apart by, so many ways need more."""
-    return {} if task.protocol == "online" else {"hidden": min(max(512, 64 * task.ways), 2048)}
+    return {"start": "slots", "hidden": min(max(512, 64 * task.ways), 2048)}
+
+
+def wired(task: Task) -> Values:
+    return {**slots(task), "lr": 3e-3, "weight_decay": 0, "batch": 32, "steps": 500}
+
+
+def end_to_end(task: Task) -> Values:
+    return {"start": "labels"} if task.protocol == "online" else slots(task)
+
+
+def pixels(task: Task) -> Values:
+    training = {"lr": 1e-3, "batch": 16, "steps": 4000}
+    return {**end_to_end(task), **training, "encoder": "pixels", "hidden": 256}
 
 
 def paper(task: Task) -> Values:
@@ -44,10 +69,12 @@ def paper(task: Task) -> Values:
 
 @register(
     "lstm-mann",
-    recipe,
-    variants={
+    on_shared_encoder(recipe),
+    variants={"wired": wired},
+    standalone={
+        "end-to-end": end_to_end,
         "paper": paper,
-        "pixels": {"encoder": "pixels", "hidden": 256, "lr": 1e-3, "batch": 16, "steps": 4000},
+        "pixels": pixels,
         "feedforward": {**SANTORO, **PLAIN, "cell": "feedforward"},
     },
 )
@@ -61,8 +88,12 @@ class LstmMann(Recurrent[State]):
         """How many recurrent layers are stacked."""
         readout: Literal["linear", "recurrent"] = "linear"
         """Whether the logits come from a linear layer or from one more recurrent layer."""
-        start: Literal["slots", "labels", "keras", "plain"] = "slots"
-        """The starting weights: a slot for each label, large label weights, Keras's or torch's."""
+        start: Literal["slots", "gated", "labels", "keras", "plain"] = "slots"
+        """The starting weights: hand-built, with a slot for each label, or else random.
+
+        `plain` is torch's, `keras` is Keras's, and `labels` has larger weights on the labels.
+        `gated` has those, and biases with which the gates keep the state and write little.
+        """
         slot_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The learning rate of the layers that start with slots, as a share of `lr`."""
 
@@ -70,10 +101,17 @@ class LstmMann(Recurrent[State]):
             """Slots need an LSTM, and labels that come with their images."""
             return self.start == "slots" and self.cell == "lstm" and task.protocol != "online"
 
+        def conflict(self, task: Task) -> str:
+            whole = self.has_slots(task) and self.depth == 1 and self.readout == "linear"
+            if self.start == "slots" and not whole:
+                return (
+                    "start=slots needs one LSTM layer, a linear readout and a protocol other than "
+                    "online. Add --set start=gated."
+                )
+            return ""
+
         def ignored(self, task: Task) -> dict[str, str]:
             reasons = super().ignored(task)
-            if self.start == "slots" and not self.has_slots(task):
-                reasons["start"] = "slots need cell=lstm and a protocol other than online"
             if not self.has_slots(task):
                 reasons["slot_lr"] = "the network does not start with slots"
             elif self.encoder == "pixels":
@@ -100,7 +138,9 @@ class LstmMann(Recurrent[State]):
             for cell in self.cells:
                 _start_as_keras(cell)
         elif config.start != "plain" and self.cells[0].label:
-            nn.init.normal_(self.cells[0].label.weight)
+            nn.init.normal_(self.cells[0].label.weight, std=2 if config.start == "gated" else 1)
+        for cell in self.cells if config.start == "gated" else ():
+            _start_remembering(cell)
 
     @torch.no_grad()
     def _start_with_slots(self, cell: RecurrentLayer) -> None:
@@ -137,6 +177,8 @@ class LstmMann(Recurrent[State]):
         for index, cell in enumerate(self.cells):
             features, hidden = cell.scan(features, labels, state[index] if state else None)
             last.append(hidden)
+        if tracing():
+            _trace(features)
         return self.readout(features), last
 
     def answer(self, state: State, features: Tensor) -> Tensor:
@@ -144,6 +186,21 @@ class LstmMann(Recurrent[State]):
             features = cell(features, hidden).output
         logits: Tensor = self.readout(features)
         return logits
+
+
+def _trace(outputs: Tensor) -> None:
+    """The first episode's h_t, from outputs [B,T,H]."""
+    for output in outputs[0, :, :TRACED_UNITS]:
+        note("hidden state", output, "step", "unit")
+
+
+@torch.no_grad()
+def _start_remembering(cell: RecurrentLayer) -> None:
+    """The usual high forget bias, with a low input bias. A GRU has one gate for both."""
+    if cell.kind != "feedforward":
+        cell.input.bias[cell.size : 2 * cell.size] += 5
+    if cell.kind == "lstm":
+        cell.input.bias[: cell.size] -= 3
 
 
 @torch.no_grad()

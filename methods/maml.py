@@ -5,12 +5,14 @@ Networks".
 
 theta_0 is learned by differentiating the query loss through the updates. The paper normalises
 queries with their own statistics, which is transductive, and has a learned linear head. Our recipe
-uses the support set's, and a head on unit-length features that starts at zero.
+starts theta_0 at a pretrained encoder and keeps its statistics. Its head starts at zero, and sees
+features of unit length.
 
 first-order   the gradients count as constants
 anil          only the head is updated (Raghu et al. 2020)
 meta-sgd      alpha is learned, one for each weight (Li et al. 2017)
-transductive  batch norm as in the paper
+end-to-end    from random weights, with the support set's statistics
+transductive  the same, with batch norm as in the paper
 """
 
 from collections.abc import Sequence
@@ -24,17 +26,21 @@ from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.families.inner_loop import Adapted
 from kshotbench.methods.families.learned_start import LearnedStart
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.layers.splitting import split
+
+RECIPE = {"freeze_encoder": False, "norm": "fixed", "inner_lr": 0.1, "lr": 3e-4, "steps": 200}
 
 
 @register(
     "maml",
+    on_shared_encoder(RECIPE),
     variants={
         "first-order": {"second_order": False},
         "anil": {"frozen": 4},
         "meta-sgd": {"inner_rates": "learned"},
-        "transductive": {"norm": "query"},
     },
+    standalone={"end-to-end": {}, "transductive": {"norm": "query"}},
 )
 class Maml(LearnedStart):
     class Config(LearnedStart.Config):

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from kshotbench.methods.contract.base import Count, Task
 from kshotbench.methods.contract.registry import register
-from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.families.metric import RECIPE, Metric
 from kshotbench.methods.layers.cells import RecurrentLayer
 from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, one_hot, widen
 
@@ -34,7 +34,12 @@ class Support(NamedTuple):
     """[B,1,S]. Added to the attention's logits, they give every class the same weight."""
 
 
-@register("matchingnet", variants={"fce": {"reads": 3, "train_ways": 20, "batch": 2}})
+@register(
+    "matchingnet",
+    RECIPE,
+    variants={"fce": {"reads": 3, "train_ways": 20, "batch": 2, "lr": 1e-3}},
+    standalone={"end-to-end": {}},
+)
 class MatchingNet(Metric):
     class Config(Metric.Config):
         reads: Count = 0

@@ -10,8 +10,8 @@ support loss L is its candidate. Every weight has its own state, and all share t
 
 theta_0 is learned, and the outer loss is the query loss. The paper updates every weight, normalises
 queries with the support set's statistics, and counts g_t as a constant in the outer loss. Our
-recipe updates the last block, whose statistics are fixed, and a head that starts at zero, and it
-differentiates through the g_t that is subtracted.
+recipe updates only a head on a pretrained encoder. As in the paper, theta_0 starts random and the
+input gate almost shut, so the optimizer has to learn how far to step.
 """
 
 import math
@@ -29,6 +29,7 @@ from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
 from kshotbench.methods.families.inner_loop import Adapted, Frozen, Norm, Weights, descend
 from kshotbench.methods.families.learned_start import LearnedStart
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.layers.coordinatewise import Coordinatewise, channel_linear, untiled
 from kshotbench.methods.layers.ops import lstm_update, narrow
 
@@ -102,7 +103,21 @@ def paper(task: Task) -> Values:
     return {**classifier, **head, **inner, **outer, **counts}
 
 
-@register("meta-lstm", variants={"paper": paper, "sgd": {"gates": "fixed"}})
+RECIPE: Values = {
+    **{"head_start": "learned", "head": "linear", "hidden": 4, "input_bias": -4.5, "updates": 2},
+    **{"second_order": False, "lr": 5e-3, "batch": 8, "steps": 400},
+}
+
+
+@register(
+    "meta-lstm",
+    on_shared_encoder(RECIPE),
+    variants={
+        "sgd": {"gates": "fixed", "input_bias": 0},
+        "wired": {"head_start": "zero", "input_bias": -1},
+    },
+    standalone={"end-to-end": {}, "paper": paper},
+)
 class MetaLstm(LearnedStart):
     class Config(LearnedStart.Config):
         frozen: Frozen = 3

@@ -23,6 +23,7 @@ from kshotbench.methods.contract.fusing import fused
 from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.families.recurrent import SANTORO, Recurrent
 from kshotbench.methods.layers.cells import CellName, Hidden, RecurrentLayer
 from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
@@ -59,24 +60,41 @@ class Direct(NamedTuple):
     """1 at a step that has a label, and else 0."""
 
 
-PAPER = {**SANTORO, "wiring": "paper", "hidden": 200, "rows": 128, "width": 40, "heads": 4}
+PAPER = {
+    **SANTORO,
+    "wiring": "paper",
+    "start": "random",
+    "hidden": 200,
+    "rows": 128,
+    "width": 40,
+    "heads": 4,
+}
 
 
-def recipe(task: Task) -> Values:
+def enough_rows(task: Task) -> Values:
     """A row for everything that an episode writes, and some to spare."""
     steps = task.length or task.ways * (task.shots + 1)
     return {"rows": 16 * (steps // 16 + 1)}
 
 
+def recipe(task: Task) -> Values:
+    training = {"lr": 0.01, "batch": 32, "steps": 300}
+    return {**enough_rows(task), **training, "start": "random"}
+
+
 @register(
     "ntm-mann",
-    recipe,
+    on_shared_encoder(recipe),
     variants={
-        "paper": PAPER,
-        "pixels": {"encoder": "pixels"},
+        "wired": {"start": "wired"},
         "feedforward": {"controller": "feedforward"},
         "ntm": {"addressing": "ntm"},
         "ntm-feedforward": {"addressing": "ntm", "controller": "feedforward"},
+    },
+    standalone={
+        "end-to-end": enough_rows,
+        "paper": PAPER,
+        "pixels": lambda task: {**enough_rows(task), "encoder": "pixels"},
     },
 )
 class NtmMann(Recurrent[State]):
@@ -97,6 +115,8 @@ class NtmMann(Recurrent[State]):
         """The share of a row's usage that is left after each step."""
         wiring: Literal["bound", "paper"] = "bound"
         """Whether labels are bound to keys through direct paths, or the key is written as it is."""
+        start: Literal["wired", "random"] = "wired"
+        """Whether the direct paths and the readout start hand-built to recall labels, or random."""
 
         @model_validator(mode="after")
         def _a_row_for_each_head(self) -> Self:
@@ -108,6 +128,8 @@ class NtmMann(Recurrent[State]):
             reasons = super().ignored(task)
             if self.addressing == "ntm":
                 reasons["usage_decay"] = "ntm addressing does not choose rows by their usage"
+            if self.wiring == "paper":
+                reasons["start"] = "the paper's wiring always starts from random weights"
             return reasons
 
     config: Config
@@ -134,10 +156,11 @@ class NtmMann(Recurrent[State]):
         if self.bound:
             self.direct_key = nn.Linear(self.feature_size, heads * width)
             self.direct_value = nn.Linear(labels, heads * width, bias=False)
-            self._start_bound()
+            if config.start == "wired":
+                self._start_wired()
 
     @torch.no_grad()
-    def _start_bound(self) -> None:
+    def _start_wired(self) -> None:
         """Start with keys and labels in columns of their own, and a readout of the labels' columns.
 
         The controller starts quiet, so that it does not drown the direct paths.
@@ -212,7 +235,10 @@ class NtmMann(Recurrent[State]):
         if self.bound:
             keys = keys + self._by_head(self.direct_key(features))
         with full_precision(features):
-            logits: Tensor = self.readout(self._read(state.memory, hidden, keys, controls)[1])
+            weights, output = self._read(state.memory, hidden, keys, controls)
+            logits: Tensor = self.readout(output)
+        for read in weights[0] if tracing() else ():
+            note("what each query reads", read.mean(0), "query", "memory row")
         return logits
 
     def _start(self, batch: int) -> State:

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
-from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.families.metric import RECIPE, Metric
 from kshotbench.methods.layers.ops import balancing_weights, class_means, full_precision, unit
 
 
-@register("protonet")
+@register("protonet", RECIPE, standalone={"end-to-end": {}})
 class ProtoNet(Metric):
     graph_safe = True
     uneven_shots = True

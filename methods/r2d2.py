@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from kshotbench.methods.contract.base import Task
 from kshotbench.methods.contract.registry import register
-from kshotbench.methods.families.metric import Metric
+from kshotbench.methods.families.metric import RECIPE, Metric
 from kshotbench.methods.layers.ops import balancing_weights, full_precision, one_hot, ridge, unit
 
 
-@register("r2d2")
+@register("r2d2", RECIPE, standalone={"end-to-end": {}})
 class R2D2(Metric):
     graph_safe = True
     uneven_shots = True

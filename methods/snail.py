@@ -9,12 +9,12 @@ appends channels to it:
 The order is attention, dense blocks, attention, dense blocks, attention, and a linear layer on the
 query's position. All is causal, so the support set's part is computed once for all queries.
 
-The paper's blocks are wider, and its attention also sees its own position. Here the first attention
-starts out comparing image features and reading labels, which spares the usual plateau.
+The paper's blocks are wider, and its attention also sees its own position. Our recipe starts from
+random weights. In `wired`, the first attention starts out comparing features and reading labels.
 """
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -25,6 +25,7 @@ from kshotbench.methods.contract.base import Count, Task, Training
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.families.encoding import EncoderMethod
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.layers.ops import full_precision, one_hot, tanh, unit, widen
 
 
@@ -65,7 +66,15 @@ class Attention(nn.Module):
             return (logits.masked_fill(~earlier, -1e9).softmax(-1) * earlier) @ values, past
 
 
-@register("snail")
+RECIPE = {"optimizer": "muon", "lr": 0.01, "batch": 16, "steps": 500, "block_lr": 1}
+
+
+@register(
+    "snail",
+    on_shared_encoder({**RECIPE, "start": "random"}),
+    variants={"wired": {"start": "wired", "block_lr": 0.05}},
+    standalone={"end-to-end": {}},
+)
 class Snail(EncoderMethod):
     class Config(Training):
         steps: Count = 6000
@@ -78,6 +87,8 @@ class Snail(EncoderMethod):
         """Channels that each dense block adds."""
         block_lr: Annotated[PositiveFloat, Between(0.01, 1, log=True)] = 0.05
         """The blocks' learning rate, as a share of `lr`."""
+        start: Literal["wired", "random"] = "wired"
+        """Whether the first attention starts hand-built to match features, or random."""
 
         def ignored(self, task: Task) -> dict[str, str]:
             reasons = super().ignored(task)
@@ -101,7 +112,8 @@ class Snail(EncoderMethod):
             self.blocks.append(block)
             width += block.size
         self.readout = nn.Linear(width, task.ways)
-        self._start_matching()
+        if config.start == "wired":
+            self._start_matching()
 
     @torch.no_grad()
     def _start_matching(self) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 from kshotbench.bench.cell.protocols import Feed
 from kshotbench.methods.contract.base import Method
+from kshotbench.methods.contract.per_image import Encode
 from kshotbench.methods.layers.encoders import Encoder
 from kshotbench.methods.pretrained import Pretrained
 
@@ -16,11 +17,11 @@ SLOW = 0.05
 """A batch that takes this many seconds is large enough to time."""
 
 
-def cached_networks(model: Method, feed: Feed) -> list[nn.Module]:
-    """The networks in a model whose features may be served from a cache."""
+def cached_networks(model: Method, feed: Feed) -> dict[nn.Module, Encode]:
+    """Each network whose features may come from a cache, with the function that computes them."""
     if isinstance(model, Pretrained):
-        return [model.network]
-    return [encoder.blocks for encoder in _frozen_encoders(model, feed)]
+        return {model.network: model.network}
+    return {encoder.blocks: encoder.compute for encoder in _frozen_encoders(model, feed)}
 
 
 def hidden_seconds(model: Method, feed: Feed, work: Callable[[], object]) -> float:
@@ -34,7 +35,7 @@ def hidden_seconds(model: Method, feed: Feed, work: Callable[[], object]) -> flo
     finally:
         for hook in hooks:
             hook.remove()
-    return sum(_seconds_for_an_input(own, feed) for own in networks if own not in ran)
+    return sum(_seconds_for_an_input(networks[own], feed) for own in networks if own not in ran)
 
 
 @torch.no_grad()
@@ -50,7 +51,7 @@ def fill_cache(model: Method, feed: Feed) -> float:
     for encoder in _frozen_encoders(model, feed):
         with feed.autocast(), feed.frozen.serving([inputs], [places]):
             encoder(inputs)
-        seconds += len(feed.frozen.places) * _seconds_for_an_input(encoder.blocks, feed)
+        seconds += len(feed.frozen.places) * _seconds_for_an_input(encoder.compute, feed)
     return seconds
 
 
@@ -60,7 +61,7 @@ def _frozen_encoders(model: Method, feed: Feed) -> list[Encoder]:
 
 
 @torch.no_grad()
-def _seconds_for_an_input(network: nn.Module, feed: Feed) -> float:
+def _seconds_for_an_input(network: Encode, feed: Feed) -> float:
     renderer = feed.renderer
 
     def seconds(count: int) -> float:

@@ -44,7 +44,7 @@ _renderers = lru_cache(maxsize=2)(Renderer)
 def task_of(bank: Bank, protocol: str, shape: Shape, turn: bool = True) -> Task:
     classes = len(bank.members("train")) * bank.turns("train", turn)
     fields: dict[str, Any] = {**shape.model_dump(), "protocol": protocol, "train_classes": classes}
-    return Task(image_shape=bank.pixels.image_shape, **fields)
+    return Task(image_shape=bank.pixels.image_shape, drawings=bank.inverted, **fields)
 
 
 def is_trained(config: Settings) -> TypeGuard[Training]:
@@ -132,7 +132,8 @@ class Experiment:
         cls, config = pretraining_for(self.config)
         task, settings = self._probe(SHARED_ENCODER_WAYS, shots=1), config.model_dump(mode="json")
         cell = self._moved(method=SHARED_ENCODER, settings=settings, protocol="episodic", task=task)
-        return replace(self, cell=cell, cls=cls)
+        threads = cell.compute.pretrain_threads or cell.compute.threads
+        return replace(self, cell=cell, cls=cls).computed(threads=threads, pretrain_threads=None)
 
     def _probe(self, ways: int, shots: int) -> Shape:
         bank = serving(self.bank, Shape(ways=2, shots=shots), VALIDATION_QUERIES)

@@ -20,7 +20,7 @@ from kshotbench.methods.contract.registry import Registration
 from kshotbench.methods.contract.search import Among, Between, space
 from kshotbench.methods.layers.encoders import ENCODERS, HUB, RegisteredEncoder
 
-EXAMPLE = Task(ways=5, shots=1, image_shape=(1, 28, 28))
+EXAMPLE = Task(ways=5, shots=1, image_shape=(1, 28, 28), drawings=True)
 ABOUT_THE_HUB = (
     "A pretrained model from huggingface.co or a folder. The name may end in @REVISION. "
     "It has seen outside data, so its rows are ranked apart."

@@ -10,6 +10,7 @@ from kshotbench.bench.report.privacy import public
 from kshotbench.bench.spec.suite import Suite
 from kshotbench.bench.spec.tasks import NAME
 from kshotbench.bench.store.records import Cell, Record
+from kshotbench.bench.store.renamed import as_named_now
 
 SUITE_DEFAULTS = {key: field.default for key, field in Suite.model_fields.items()}
 SETTLED_BY_A_MODEL = {"method", "seed", "steps", "validations", "validation_episodes", "test_curve"}
@@ -19,7 +20,8 @@ Option = tuple[str, object]
 
 def command(entry: Entry) -> str | None:
     """None for submitted answers, which no command of ours can give again."""
-    cell, record = entry.cell, entry.first
+    record = as_named_now(entry.first)
+    cell = record.cell
     if record.submitted:
         return None
     inputs = record.inputs or [("dataset", cell.dataset.name)]

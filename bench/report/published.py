@@ -33,5 +33,5 @@ def matching(dataset: str, protocol: str, task: str, method: str) -> list[Publis
         figure
         for figure in _all()
         if (figure.dataset, figure.protocol, figure.task) == (dataset, protocol, task)
-        and method in figure.methods.split()
+        and method.removesuffix(":end-to-end") in figure.methods.split()
     ]

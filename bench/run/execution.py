@@ -1,6 +1,7 @@
 """Running the cells that have no record yet, then timing them with the machine to themselves."""
 
 import logging
+import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -61,7 +62,7 @@ class Execution:
     def _score(self, executor: Executor, cells: Sequence[Planned]) -> None:
         """A pretraining is work of its own, so that its cells can all start the moment it ends."""
         firsts = list({p.pretrained: p for p in cells[::-1] if self._needs_pretraining(p)}.values())
-        work = [Work(partial(pretrain, p), p.setup, [str(p.pretrained)]) for p in firsts]
+        work = [Work(partial(pretrain, p), p.setup, [str(p.pretrained)], _width(p)) for p in firsts]
         work += [Work(partial(score_cell, p), p.setup, p.files) for p in cells]
         titles = [f"pretraining, seed {p.cell.seed}" for p in firsts]
         titles += map(self._title, cells)
@@ -146,6 +147,12 @@ def follow(
             if index not in own:
                 own[index] = progress.add_task(titles[index], total=1)
             progress.update(own[index], completed=event)
+
+
+def _width(planned: Planned) -> int:
+    """How many cells' cores its pretraining takes."""
+    compute = planned.cell.compute
+    return math.ceil((compute.pretrain_threads or compute.threads) / compute.threads)
 
 
 def _order(planned: Planned) -> tuple[bool, int]:

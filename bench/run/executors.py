@@ -27,6 +27,8 @@ class Work:
     setup: Setup
     weights: Sequence[str] = ()
     """The files under weights/ that it reads or writes. The first work to name one makes it."""
+    jobs: int = 1
+    """How many of the executor's jobs it takes the cores of."""
 
     def parcel(self) -> Parcel:
         return Parcel(self.setup, cloudpickle.dumps(self.function))
@@ -64,11 +66,11 @@ class Executor:
                 if awaited := {makers[name] for name in work[index].weights} - {index} - ended:
                     held[min(awaited)].append(index)
                     continue
-                running += 1
+                running += work[index].jobs
                 self.start(work[index], partial(lambda at, event: events.put((at, event)), index))
             index, event = events.get()
             if isinstance(event, Done | Failed):
-                running -= 1
+                running -= work[index].jobs
                 ended.add(index)
                 waiting.extendleft(reversed(held.pop(index, [])))
             yield index, event

@@ -27,7 +27,14 @@ from kshotbench.methods.contract.registry import Registration
 
 log = logging.getLogger("kshotbench")
 
-ENCODER_SETTINGS = {"encoder", "filters", "last_relu", "pretrain_steps", "freeze_encoder"}
+ENCODER_SETTINGS = {
+    "encoder",
+    "filters",
+    "last_relu",
+    "recentre",
+    "pretrain_steps",
+    "freeze_encoder",
+}
 
 
 def check_protocol(method: Registration, shape: Shape, protocol: str) -> None:

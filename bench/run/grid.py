@@ -147,6 +147,8 @@ class Planner:
                 AUGMENTATIONS.get(config.augmentation),
             )
         code = self.code.of(cls, cls.trained_as, encoder and encoder.builder, augmentation)
+        own_threads = is_pretrained(config) and suite.pretrain_threads != suite.threads
+        threads = suite.pretrain_threads if own_threads else None
         cell = Cell(
             dataset=data.dataset,
             test_dataset=data.test_bank.name if data.test_bank else None,
@@ -161,7 +163,7 @@ class Planner:
                 episodes=suite.validation_episodes,
                 test_curve=suite.test_curve,
             ),
-            compute=self.compute,
+            compute=self.compute.model_copy(update={"pretrain_threads": threads}),
             code=digest(SCORING_VERSION, code, self.code.inputs(cls, config)),
             trials=suite.trials.get(resolved.method.name, 0),
         )

@@ -14,7 +14,7 @@ from kshotbench.datasets.bank import Bank
 from kshotbench.errors import InputError, unknown
 from kshotbench.methods.contract.base import IMAGE_AUGMENTATIONS, Settings, Task, Training
 from kshotbench.methods.contract.registry import AUGMENTATIONS, Registration
-from kshotbench.methods.layers.encoders import lookup_encoder
+from kshotbench.methods.layers.encoders import HUB, lookup_encoder
 
 log = logging.getLogger("kshotbench")
 
@@ -38,15 +38,19 @@ def resolve(
     values = {key: typed(method.cls.Config, key, value) for key, value in values.items()}
 
     def config_with(given: Mapping[str, object]) -> Settings:
-        return _within_the_data(
-            validate(method.cls.Config, {**defaults, **given}, method.name), bank, shape
-        )
+        config = validate(method.cls.Config, {**defaults, **given}, method.name)
+        return _within_the_data(_within_the_encoder(config, given), bank, shape)
 
+    usual = config_with({}).model_dump(mode="json")
+    if values.get("encoder", usual.get("encoder")) != usual.get("encoder"):
+        defaults.pop("filters", None)  # A recipe's width is meant for its own encoder.
     ignored = _ignored(method, config_with(values), task, bank)
     config = config_with({key: value for key, value in values.items() if key not in ignored})
+    if conflict := config.conflict(task):
+        raise InputError(f"{method.name}: {conflict}")
     if isinstance(config, Training):
         _check(method, config, task)
-    resolved, usual = config.model_dump(mode="json"), config_with({}).model_dump(mode="json")
+    resolved = config.model_dump(mode="json")
     changed = [key for key in resolved if resolved[key] != usual[key]]
     if "train_ways" in changed and "train_ways" not in values:
         changed.remove("train_ways")  # It follows from `quarter_turns`.
@@ -62,6 +66,19 @@ def defaults_of(method: Registration, task: Task) -> dict[str, object]:
         if method.cls.has("make_optimizer"):
             defaults["optimizer"] = "own"
     return defaults
+
+
+def _within_the_encoder(config: Settings, given: Collection[str]) -> Settings:
+    """A recipe's stages are turned off where they cannot apply. The row's label then shows it."""
+    if not isinstance(config, Training):
+        return config
+    outside, off = config.encoder.startswith(HUB), dict[str, object]()
+    if outside or config.encoder == "pixels":
+        off = {"pretrain_steps": 0, "recentre": False}
+    config = config.model_copy(update={key: off[key] for key in off.keys() - given})
+    if config.pretrain_steps or outside or "freeze_encoder" in given:
+        return config
+    return config.model_copy(update={"freeze_encoder": False})
 
 
 def _within_the_data(config: Settings, bank: Bank, shape: Shape) -> Settings:
@@ -88,7 +105,7 @@ def _ignored(method: Registration, config: Settings, task: Task, bank: Bank) -> 
 
 
 def _check(method: Registration, config: Training, task: Task) -> None:
-    name, outside = method.name, config.encoder.startswith("hub:")
+    name, outside = method.name, config.encoder.startswith(HUB)
     if config.augmentation and config.augmentation not in AUGMENTATIONS:
         if not AUGMENTATIONS:
             raise InputError(

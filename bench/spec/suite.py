@@ -55,6 +55,7 @@ class Suite(Grid, Options):
     tensorboard: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1
+    pretrain_threads: PositiveInt | None = None
     compile: Literal["auto", "on", "off"] = "auto"
     graphs: bool = True
     timeout: PositiveFloat | None = None

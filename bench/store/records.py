@@ -58,6 +58,8 @@ class Compute(Stored):
     compile: str = "off"
     graphs: bool = False
     """These two are what was asked for. `Acceleration` is what was done."""
+    pretrain_threads: int | None = _unless_set()
+    """Of the shared encoder's pretraining, if they are not `threads`."""
 
 
 class Cell(Stored):

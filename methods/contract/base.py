@@ -41,6 +41,8 @@ class Task:
     """Whether online labels are five-letter strings, given as five one-hots."""
     train_classes: int = 0
     """How many logits `classify` returns."""
+    drawings: bool = False
+    """Whether the images are known to be light strokes on a black ground, as Omniglot's are."""
 
     @property
     def label_size(self) -> int:
@@ -59,6 +61,10 @@ class Settings(BaseModel):
         """The settings that have no effect, given the others and the task, each with the reason."""
         return {}
 
+    def conflict(self, task: Task) -> str:
+        """Why the settings cannot all hold in a new training, and the remedy. Empty if they can."""
+        return ""
+
 
 class Training(Settings):
     """The settings that every trained method has."""
@@ -69,6 +75,8 @@ class Training(Settings):
     """The encoder's width. Zero means its usual one."""
     last_relu: bool = False
     """Whether the encoder's last block ends in a ReLU."""
+    recentre: bool = False
+    """Whether the encoder first moves and scales each drawing to a standard place and size."""
     freeze_encoder: bool = False
     """Keep the pretrained encoder fixed, and train the rest on features that are computed once."""
 
@@ -132,7 +140,9 @@ class Training(Settings):
         ignore(not self.steps, UPDATE_SETTINGS, "steps is 0")
         ignore(self.optimizer == "sgd", ["beta2"], "the optimiser is sgd")
         ignore(task.protocol != "episodic", ["train_queries"], "the protocol is not episodic")
-        ignore(len(task.image_shape) == 1, IMAGE_AUGMENTATIONS, "the inputs are vectors")
+        ignore(
+            len(task.image_shape) == 1, [*IMAGE_AUGMENTATIONS, "recentre"], "the inputs are vectors"
+        )
         encoder_learns = self.pretrain_steps or (self.steps and not self.freeze_encoder)
         ignore(not encoder_learns, AUGMENTATIONS, "no stage trains the encoder")
         return reasons

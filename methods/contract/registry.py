@@ -38,9 +38,15 @@ AUGMENTATIONS: dict[str, Augment] = {}
 
 
 def register(
-    name: str, recipe: Recipe | None = None, variants: Mapping[str, Recipe] | None = None
+    name: str,
+    recipe: Recipe | None = None,
+    variants: Mapping[str, Recipe] | None = None,
+    standalone: Mapping[str, Recipe] | None = None,
 ) -> Callable[[M], M]:
-    """Register a method as `name`, and as `name:variant` with each variant's settings on top."""
+    """Register a method as `name`, and as `name:variant` with each variant's settings on top.
+
+    A `standalone` variant does not build on `recipe`, but on the defaults of the method's `Config`.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
         raise TypeError('a method needs a name without spaces: @register("my-method")')
 
@@ -51,6 +57,8 @@ def register(
         entries = [Registration(name, cls, base)]
         for variant, settings in (variants or {}).items():
             entries.append(Registration(f"{name}:{variant}", cls, (*base, settings)))
+        for variant, settings in (standalone or {}).items():
+            entries.append(Registration(f"{name}:{variant}", cls, (settings,)))
         for entry in entries:
             if entry.name in ENTRIES:
                 _refuse_duplicate("method", entry.name, ENTRIES[entry.name].cls, cls)

@@ -5,7 +5,11 @@ from torch import Tensor
 
 from kshotbench.methods.contract.base import Count, Task, Training
 from kshotbench.methods.families.encoding import EncoderMethod
+from kshotbench.methods.families.recipes import on_shared_encoder
 from kshotbench.methods.layers.ops import widen
+
+RECIPE = on_shared_encoder({"steps": 200, "lr": 0.02})
+"""On frozen features, there are only one or two numbers left to learn."""
 
 
 class Metric(EncoderMethod):

@@ -32,6 +32,8 @@ class Backbone(EncoderMethod):
             reasons["train_queries"] = "it is trained on single images, not on episodes"
             if self.pretraining == "linear":
                 reasons["scale"] = "linear pretraining has no cosines to scale"
+            if self.freeze_encoder:
+                reasons["steps"] = "the encoder is frozen, and the classifier is thrown away"
             if not self.steps:
                 reasons["pretraining"] = reasons["scale"] = "steps is 0"
             return reasons

@@ -2,16 +2,19 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from kshotbench.methods.contract.base import AUGMENTATIONS, Batch, Task, Training
 from kshotbench.methods.families.encoding import EncoderMethod
 from kshotbench.methods.layers.ops import class_means, cosine, unit
 
-SHARED_SETTINGS = ("encoder", "filters", "last_relu", "quarter_turns", *AUGMENTATIONS)
+SHARED_SETTINGS = ("encoder", "filters", "last_relu", "recentre", "quarter_turns", *AUGMENTATIONS)
 PER_CLASS = 3
 """Inputs of each class in a batch of the contrastive loss."""
-SCALE = 16
+SCALE = 12
 """What the contrastive loss multiplies a cosine by."""
+MASKED = -1e4
+"""A logit that gets no share of a softmax."""
 
 
 class SharedEncoder(EncoderMethod):
@@ -39,7 +42,7 @@ class Classifier(SharedEncoder):
 
 
 class Contrastive(SharedEncoder):
-    """Every input of a batch is a query, and all the others are its support set."""
+    """Every input of a batch is a one-shot query for each other input of its class."""
 
     graph_safe = True
 
@@ -47,11 +50,14 @@ class Contrastive(SharedEncoder):
         """[B,T,...] -> logits [B,T,T]. No input may match itself."""
         features = self.encode(images)
         itself = torch.eye(images.shape[1], dtype=torch.bool, device=images.device)
-        return (SCALE * cosine(features, features)).masked_fill(itself, -1e4)
+        return (SCALE * cosine(features, features)).masked_fill(itself, MASKED)
 
     def training_loss(self, batch: Batch) -> Tensor:
+        """The cross-entropy of each pair of one class, against the inputs of other classes."""
         same_class = batch.labels[:, :, None] == batch.labels[:, None]
-        return -batch.logits.log_softmax(-1).masked_fill(~same_class, -1e4).logsumexp(-1).mean()
+        pairs = same_class & (batch.logits > MASKED)
+        others = batch.logits.masked_fill(same_class, MASKED).logsumexp(-1, keepdim=True)
+        return (softplus(others - batch.logits) * pairs).sum() / pairs.sum()
 
 
 def pretraining_for(config: Training) -> tuple[type[SharedEncoder], Training]:

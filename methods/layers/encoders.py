@@ -17,6 +17,7 @@ from kshotbench.methods.contract.registry import DuplicateName
 from kshotbench.methods.layers import networks
 from kshotbench.methods.layers.networks import InputShape
 from kshotbench.methods.layers.ops import full_precision
+from kshotbench.methods.layers.recentring import Recentre
 
 Builder = Callable[..., nn.Module]
 """(input_shape) -> a module that maps [B,...] to [B,F]"""
@@ -98,7 +99,8 @@ def builder_of(name: str) -> Builder:
 class Encoder(nn.Module):
     """The network that `config.encoder` names: inputs [...,*task.image_shape] -> [...,size]
 
-    The network itself is `blocks`. It sees the leading axes flattened into one.
+    The network itself is `blocks`. It sees the leading axes flattened into one, and with the
+    setting `recentre`, the output of `recentring`.
     """
 
     def __init__(self, task: Task, config: Training) -> None:
@@ -113,6 +115,7 @@ class Encoder(nn.Module):
         settings = {name: getattr(config, name) for name in defaults}
         if settings.get("filters") in (0, defaults.get("filters")):
             settings.pop("filters", None)
+        self.recentring = Recentre() if config.recentre and len(task.image_shape) > 1 else None
         self.blocks = registered.builder(task.image_shape, **settings)
         if not isinstance(self.blocks, nn.Module):
             raise InputError(
@@ -123,6 +126,7 @@ class Encoder(nn.Module):
         self._name = config.encoder + (f"-{config.filters}" if "filters" in settings else "")
         if config.encoder.startswith(HUB):  # Tables show no path, where the model is a folder.
             self._name = f"{HUB}{self.blocks.name}"
+        self._name += " (recentred)" if self.recentring else ""
         self._size = output_size(self.blocks, self.input_shape)
         self._layout_when_built = self._layout_when_sized = self._layout()
         if config.freeze_encoder:
@@ -162,13 +166,18 @@ class Encoder(nn.Module):
             return self._frozen_features(inputs)
         if torch._C._are_functorch_transforms_active():
             with full_precision(inputs):  # Under vmap, batch norm takes no mixed precision.
-                return over_leading_axes(self.blocks, inputs, self.input_shape)
-        return over_leading_axes(self.blocks, inputs, self.input_shape)
+                return over_leading_axes(self.compute, inputs, self.input_shape)
+        return over_leading_axes(self.compute, inputs, self.input_shape)
+
+    def compute(self, inputs: Tensor) -> Tensor:
+        """[B,...] -> [B,size], never from a cache"""
+        features: Tensor = self.blocks(self.recentring(inputs) if self.recentring else inputs)
+        return features
 
     @per_image
     def _frozen_features(self, inputs: Tensor) -> Tensor:
         """They never change, so the harness can serve them from a cache in training too."""
-        return over_leading_axes(self.blocks, inputs, self.input_shape)
+        return over_leading_axes(self.compute, inputs, self.input_shape)
 
     def _layout(self) -> list[tuple[object, ...]]:
         return [

@@ -74,8 +74,9 @@ def _steps(module: nn.Module) -> list[nn.Module]:
     """Its children, if it is certain that calling it does nothing but call them in turn."""
     if has_hooks(module) or "forward" in vars(module):
         return []
-    if type(module) is Encoder and list(module.children()) == [module.blocks]:
-        return [module.blocks]
+    if type(module) is Encoder:
+        steps = [step for step in (module.recentring, module.blocks) if step is not None]
+        return steps if set(module.children()) == set(steps) else []
     if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
         return list(module)
     return []

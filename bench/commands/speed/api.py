@@ -37,9 +37,15 @@ PEERS: dict[str, Mapping[str, object]] = {
     "LSTM optimizer": {"methods": ["meta-lstm:paper"]},
     "MAML Conv-4-64": {
         **CLASSIC,
-        **{"methods": ["maml"], "filters": 64, "updates": 1, "batch": 16, "train_queries": 1},
+        **{
+            "methods": ["maml:end-to-end"],
+            "filters": 64,
+            "updates": 1,
+            "batch": 16,
+            "train_queries": 1,
+        },
     },
-    "ProtoNet Conv-4": {"methods": ["protonet"], "encoder": "conv4"},
+    "ProtoNet Conv-4": {"methods": ["protonet:end-to-end"], "encoder": "conv4"},
 }
 """The models that public code has, at its sizes."""
 HOW = {"seeds", "compile", "graphs", "precision", "threads", "episodes"}

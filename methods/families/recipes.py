@@ -1,0 +1,31 @@
+"""The recipe that gives every method the same pretrained encoder."""
+
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.registry import Recipe, Values
+
+DRAWINGS: Values = {
+    "encoder": "resnet",
+    "filters": 16,
+    "recentre": True,
+    "pretrain_loss": "contrastive",
+    "pretrain_steps": 900,
+    "pretrain_lr": 0.02,
+    "augment": 0.7,
+    "warp": 0.7,
+}
+PHOTOGRAPHS: Values = {"encoder": "resnet", "pretrain_steps": 1500, "augment": 0.5, "crop": 0.4}
+VECTORS: Values = {"encoder": "mlp", "pretrain_steps": 300}
+
+
+def shared_encoder(task: Task) -> Values:
+    """One pretraining for each dataset and seed. The learner trains on its frozen features."""
+    images = DRAWINGS if task.drawings else PHOTOGRAPHS
+    return {**(images if len(task.image_shape) > 1 else VECTORS), "freeze_encoder": True}
+
+
+def on_shared_encoder(learner: Recipe) -> Recipe:
+    """`shared_encoder`, with a learner's own settings on top."""
+    return lambda task: {
+        **shared_encoder(task),
+        **(learner(task) if callable(learner) else learner),
+    }
