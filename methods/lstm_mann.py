@@ -103,7 +103,7 @@ class LstmMann(Recurrent[State]):
 
         def conflict(self, task: Task) -> str:
             whole = self.has_slots(task) and self.depth == 1 and self.readout == "linear"
-            if self.start == "slots" and not whole:
+            if self.start == "slots" and "start" in self.model_fields_set and not whole:
                 return (
                     "start=slots needs one LSTM layer, a linear readout and a protocol other than "
                     "online. Add --set start=gated."

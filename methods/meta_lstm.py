@@ -116,7 +116,7 @@ RECIPE: Values = {
         "sgd": {"gates": "fixed", "input_bias": 0},
         "wired": {"head_start": "zero", "input_bias": -1},
     },
-    standalone={"end-to-end": {}, "paper": paper},
+    standalone={"paper": paper, "end-to-end": {}, "end-to-end-sgd": {"gates": "fixed"}},
 )
 class MetaLstm(LearnedStart):
     class Config(LearnedStart.Config):

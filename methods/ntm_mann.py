@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.fusing import fused
-from kshotbench.methods.contract.registry import Values, register
+from kshotbench.methods.contract.registry import Recipe, Values, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
 from kshotbench.methods.families.recipes import on_shared_encoder
@@ -78,23 +78,29 @@ def enough_rows(task: Task) -> Values:
 
 
 def recipe(task: Task) -> Values:
-    training = {"lr": 0.01, "batch": 32, "steps": 300}
-    return {**enough_rows(task), **training, "start": "random"}
+    return {**enough_rows(task), "start": "random", "lr": 0.01, "batch": 32, "steps": 300}
+
+
+def end_to_end(changes: Values) -> Recipe:
+    return lambda task: {**enough_rows(task), **changes}
+
+
+ABLATIONS: dict[str, Values] = {
+    "feedforward": {"controller": "feedforward"},
+    "ntm": {"addressing": "ntm"},
+    "ntm-feedforward": {"addressing": "ntm", "controller": "feedforward"},
+}
 
 
 @register(
     "ntm-mann",
     on_shared_encoder(recipe),
-    variants={
-        "wired": {"start": "wired"},
-        "feedforward": {"controller": "feedforward"},
-        "ntm": {"addressing": "ntm"},
-        "ntm-feedforward": {"addressing": "ntm", "controller": "feedforward"},
-    },
+    variants={"wired": {"start": "wired"}, **ABLATIONS},
     standalone={
-        "end-to-end": enough_rows,
         "paper": PAPER,
-        "pixels": lambda task: {**enough_rows(task), "encoder": "pixels"},
+        "pixels": end_to_end({"encoder": "pixels"}),
+        "end-to-end": enough_rows,
+        **{f"end-to-end-{name}": end_to_end(changes) for name, changes in ABLATIONS.items()},
     },
 )
 class NtmMann(Recurrent[State]):

@@ -12,6 +12,7 @@ from hypothesis import settings
 from helpers import REAL_DATA
 from kshotbench.datasets import catalog
 from kshotbench.methods.contract import discovery, plugins
+from kshotbench.methods.families import recipes
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,6 +42,15 @@ def served(tmp_path_factory):
         patch.delenv("KSHOTBENCH_DATA", raising=False)
         yield folder
     server.shutdown()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_pretraining():
+    """The shared encoder's usual budget would take a minute. Child processes still have it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for recipe in (recipes.DRAWINGS, recipes.PHOTOGRAPHS, recipes.VECTORS):
+            patch.setitem(recipe, "pretrain_steps", 2)
+        yield
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import io
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,9 +63,15 @@ def command(*arguments):
 
 
 def build(name, task=None, **values):
-    """A method in float64, with seeded weights."""
+    """A method in float64, with seeded weights.
+
+    The end-to-end recipe stands in for the shared encoder's, so that gradients reach every layer.
+    """
     task = task or Task(3, 2, (1, 16, 16), train_classes=7)
     entry = lookup(name)
+    if "pretrain_steps" in entry.defaults(task):
+        base = lookup(f"{name.partition(':')[0]}:end-to-end")
+        entry = replace(entry, recipes=(*base.recipes, *entry.recipes[1:]))
     torch.manual_seed(0)
     return entry.cls(task, entry.cls.Config(**entry.defaults(task) | values)).double()
 

@@ -12,7 +12,10 @@ class Published:
     protocol: str
     task: str
     methods: str
-    """The names of ours that it stands beside, with spaces between them."""
+    """The names of ours that it stands beside, with spaces between them.
+
+    A name stands for its end-to-end variant too.
+    """
     name: str
     accuracy: str
     """A figure, a range, or the figures at instances 1 to 5 and 10 with spaces between them."""
@@ -29,9 +32,10 @@ def _all() -> list[Published]:
 
 
 def matching(dataset: str, protocol: str, task: str, method: str) -> list[Published]:
+    method = method.replace("end-to-end-", "").removesuffix(":end-to-end")
     return [
         figure
         for figure in _all()
         if (figure.dataset, figure.protocol, figure.task) == (dataset, protocol, task)
-        and method.removesuffix(":end-to-end") in figure.methods.split()
+        and method in figure.methods.split()
     ]

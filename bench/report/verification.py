@@ -16,6 +16,7 @@ from kshotbench.bench.report.statistics import LEVEL
 from kshotbench.bench.report.tables.layout import DASH, Table
 from kshotbench.bench.report.welch import t_quantile
 from kshotbench.bench.store.records import Record
+from kshotbench.bench.store.renamed import as_named_now
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
@@ -119,7 +120,12 @@ class Verification:
 
 
 def _name(entry: Entry) -> tuple[str, str, str, str]:
-    return entry.cell.dataset.name, entry.cell.protocol, entry.task, entry.cell.method
+    return (
+        entry.cell.dataset.name,
+        entry.cell.protocol,
+        entry.task,
+        as_named_now(entry.first).cell.method,
+    )
 
 
 def _differences(first: Entry, second: Entry) -> list[str]:

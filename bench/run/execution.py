@@ -62,14 +62,18 @@ class Execution:
     def _score(self, executor: Executor, cells: Sequence[Planned]) -> None:
         """A pretraining is work of its own, so that its cells can all start the moment it ends."""
         firsts = list({p.pretrained: p for p in cells[::-1] if self._needs_pretraining(p)}.values())
-        work = [Work(partial(pretrain, p), p.setup, [str(p.pretrained)], _width(p)) for p in firsts]
-        work += [Work(partial(score_cell, p), p.setup, p.files) for p in cells]
-        titles = [f"pretraining, seed {p.cell.seed}" for p in firsts]
-        titles += map(self._title, cells)
+        untrained = [p for p in cells if not p.weights]
+        cells = [*untrained, *firsts, *(p for p in cells if p.weights)]
+        pretrainings = range(len(untrained), len(untrained) + len(firsts))
+        work = [Work(partial(score_cell, p), p.setup, p.files) for p in cells]
+        titles = list(map(self._title, cells))
+        for index, p in zip(pretrainings, firsts, strict=True):
+            work[index] = Work(partial(pretrain, p), p.setup, [str(p.pretrained)], _width(p))
+            titles[index] = f"pretraining, seed {p.cell.seed}"
         for index, outcome in follow(executor, work, titles, "Cells", alone=False):
-            if index < len(firsts):
+            if index in pretrainings:
                 continue  # If it failed, so will its cells, and they keep the traceback.
-            if record := self._store(cells[index - len(firsts)], outcome):
+            if record := self._store(cells[index], outcome):
                 log.info("%6.2f%%  %s", record.scores.accuracy, titles[index])
                 for note in record.acceleration.notes:
                     log.warning("%s: %s", titles[index], note)

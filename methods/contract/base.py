@@ -235,8 +235,8 @@ class Method(nn.Module):
         return [{"params": list(self.parameters())}]
 
     def parameter_count(self) -> int:
-        """The size that tables show."""
-        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+        """The size that tables show. A frozen encoder counts too."""
+        return sum(parameter.numel() for parameter in self.parameters())
 
     def capacity(self) -> float:
         """The most support images that it can take in."""

@@ -26,11 +26,26 @@ SMALL = {"steps": 12, "batch": 4, "filters": 8, "train_ways": 5, "clip": 1}
 CELLS = [
     *[
         (name, "episodic")
-        for name in ("lstm-mann", "ntm-mann", "ntm-mann:ntm", "meta-lstm", "maml")
+        for name in (
+            "lstm-mann:end-to-end",
+            "ntm-mann:end-to-end",
+            "ntm-mann:end-to-end-ntm",
+            "meta-lstm:end-to-end",
+            "maml:end-to-end",
+        )
     ],
-    *[(name, "episodic") for name in ("finetune", "protonet", "matchingnet:fce", "r2d2", "snail")],
+    *[
+        (name, "episodic")
+        for name in (
+            "finetune:end-to-end",
+            "protonet:end-to-end",
+            "matchingnet:fce",
+            "r2d2:end-to-end",
+            "snail:end-to-end",
+        )
+    ],
     ("lstm-mann:paper", "sequential"),
-    ("ntm-mann", "online"),
+    ("ntm-mann:end-to-end", "online"),
 ]
 
 
@@ -63,13 +78,13 @@ def test_replay_equals_eager(cell, method, protocol):
 
 
 def test_each_replay_draws_the_episodes_of_its_step(cell):
-    found, _ = losses(cell("protonet", lr=1e-20), CAPTURED, [0, 1, 2, 3, 4, 5, 6, 4, 1])
+    found, _ = losses(cell("protonet:end-to-end", lr=1e-20), CAPTURED, [0, 1, 2, 3, 4, 5, 6, 4, 1])
     assert len(set(found[:7].tolist())) == 7
     torch.testing.assert_close(found[7:], found[[4, 1]])
 
 
 def test_replays_follow_the_schedule_and_move_the_running_statistics(cell):
-    experiment = cell("protonet")
+    experiment = cell("protonet:end-to-end")
     eager, replayed = (losses(experiment, how, range(12))[1] for how in (Acceleration(), CAPTURED))
     torch.testing.assert_close(replayed, eager, rtol=1e-2, atol=1e-3)
 
@@ -144,8 +159,8 @@ def test_a_users_code_is_captured_only_if_it_says_that_it_is_safe(cell):
     register_augmentation("noise")(noise)
     for part, method, changes in (
         (lookup("mine").cls, "mine", {}),
-        (Layer, "protonet", {"encoder": "layers"}),
-        (noise, "protonet", {"augmentation": "noise"}),
+        (Layer, "protonet:end-to-end", {"encoder": "layers"}),
+        (noise, "protonet:end-to-end", {"augmentation": "noise"}),
     ):
         (note,) = cell(method, **changes).acceleration.notes
         assert f"{part.__name__} does not set graph_safe" in note
@@ -163,7 +178,7 @@ def test_a_users_code_is_captured_only_if_it_says_that_it_is_safe(cell):
     ],
 )
 def test_every_optimiser_augmentation_and_stage_is_captured(cell, changes):
-    experiment = cell("ntm-mann", pretrain_batch=12, **changes)
+    experiment = cell("ntm-mann:end-to-end", pretrain_batch=12, **changes)
     for stage in (
         experiment,
         *[experiment.pretraining() for _ in changes.keys() & {"pretrain_steps"}],
@@ -180,11 +195,11 @@ def test_state_that_is_out_of_sight_shows_in_the_losses(cell, monkeypatch):
         return predict(*given) * scale
 
     monkeypatch.setattr(ProtoNet, "predict", scaled)
-    assert "do not give the losses" in cell("protonet").acceleration.notes[0]
+    assert "do not give the losses" in cell("protonet:end-to-end").acceleration.notes[0]
 
 
 def test_graphs_are_on_by_default_on_a_gpu_only():
-    suite = Suite(methods=["protonet"], tasks=["5w1s"])
+    suite = Suite(methods=["protonet:end-to-end"], tasks=["5w1s"])
     assert choose_compute(torch.device("cuda"), suite).graphs
     assert not choose_compute(torch.device("cpu"), suite).graphs
 

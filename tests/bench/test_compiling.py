@@ -16,8 +16,8 @@ from kshotbench.methods.contract import fusing
         ("ntm-mann:paper", "online", {}, True),
         ("meta-lstm:paper", "episodic", {}, True),
         ("ntm-mann:paper", "online", {"steps": 300}, False),
-        ("ntm-mann", "episodic", {}, False),
-        ("protonet", "episodic", {"steps": 10**7}, False),
+        ("ntm-mann:end-to-end", "episodic", {}, False),
+        ("protonet:end-to-end", "episodic", {"steps": 10**7}, False),
     ],
 )
 def test_it_is_chosen_where_the_budget_repays_it(
@@ -33,7 +33,7 @@ def test_without_a_compiler_a_run_is_eager_and_its_record_says_so(glyphs, monkey
     def run(out, **settings):
         small = {"dataset": "glyphs", "tasks": ["3w1s"], "steps": 5, "episodes": 20}
         settings |= {"validations": 1, "validation_episodes": 4}
-        kshotbench.run(methods=["ntm-mann"], out=out, settings=settings, **small)
+        kshotbench.run(methods=["ntm-mann:end-to-end"], out=out, settings=settings, **small)
         return json.loads(next(Path(out).glob("records/*")).read_text())
 
     monkeypatch.setenv("CXX", "there-is-no-compiler")
@@ -43,7 +43,7 @@ def test_without_a_compiler_a_run_is_eager_and_its_record_says_so(glyphs, monkey
     assert wanted["scores"] == eager["scores"]
 
 
-@pytest.mark.parametrize("name", ["ntm-mann:ntm", "meta-lstm:paper"])
+@pytest.mark.parametrize("name", ["ntm-mann:end-to-end-ntm", "meta-lstm:paper"])
 def test_compiled_steps_agree_with_float64(name):
     task = Task(3, 1, (1, 16, 16))
     exact = build(name, task, filters=4, **({"updates": 3} if "meta" in name else {}))

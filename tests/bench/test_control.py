@@ -56,7 +56,7 @@ def by_hand(experiment, encoder):
     "protocol,task", [("episodic", "3w2s"), ("sequential", "3w2s"), ("online", "3w9t:strings")]
 )
 def test_the_control_is_class_means_on_the_same_episodes(glyphs, protocol, task, monkeypatch):
-    experiment, model = trained(glyphs, "ntm-mann", task, protocol=protocol, queries=3)
+    experiment, model = trained(glyphs, "ntm-mann:end-to-end", task, protocol=protocol, queries=3)
     found, ours = control_of(experiment, model), experiment.test(model)
     assert found.scores.correct == by_hand(experiment, model.encoder) and not found.measured_layers
     assert (found.scores.fingerprint, found.scores.asked) == (ours.fingerprint, ours.asked)
@@ -111,9 +111,9 @@ def test_without_an_encoder_there_is_no_control(glyphs):
 @pytest.mark.parametrize(
     "method,changes,layers",
     [
-        ("maml", {"frozen": 0, "norm": "support"}, 4),
-        ("maml", {"frozen": 2, "norm": "query"}, 2),
-        ("maml", {"frozen": 0, "norm": "fixed"}, 0),
+        ("maml:end-to-end", {"frozen": 0, "norm": "support"}, 4),
+        ("maml:end-to-end", {"frozen": 2, "norm": "query"}, 2),
+        ("maml:end-to-end", {"frozen": 0, "norm": "fixed"}, 0),
         pytest.param("l2l-maml", {}, 4, marks=needs_learn2learn),
     ],
 )
@@ -130,7 +130,9 @@ def test_statistics_that_the_model_does_not_use_are_measured(glyphs, method, cha
 def test_the_control_encodes_each_image_once_and_a_frozen_encoder_none(monkeypatch):
     monkeypatch.setattr(control, "_without_statistics", lambda *_: [])
     for changes, expected in ((PLAIN, 120), (FROZEN, 0)):
-        experiment, model = trained(noise_bank(), "protonet", changes=changes, episodes=300)
+        experiment, model = trained(
+            noise_bank(), "protonet:end-to-end", changes=changes, episodes=300
+        )
         experiment.test(model)
         seen = []
         model.encoder.blocks.register_forward_pre_hook(lambda _, x, to=seen: to.append(len(x[0])))
@@ -139,7 +141,7 @@ def test_the_control_encodes_each_image_once_and_a_frozen_encoder_none(monkeypat
 
 
 def test_a_record_has_its_control_and_one_shot_prototypes_gain_nothing(glyphs):
-    options = {"methods": ["protonet"], "tasks": ["3w1s"], "steps": 2, **SHORT, **PLAIN}
+    options = {"methods": ["protonet:end-to-end"], "tasks": ["3w1s"], "steps": 2, **SHORT, **PLAIN}
     (planned,) = prepare("quick", options, glyphs, [], "cpu", 1, "out").cells
     found = score_cell(planned, Path("out"), id)
     assert found.control.scores == found.scores
@@ -170,9 +172,9 @@ def test_a_loss_is_shown_in_every_format_with_an_interval_that_is_paired():
 @pytest.mark.parametrize(
     "method,protocol,changes,inputs",
     [
-        ("protonet", "episodic", {"train_ways": 7, "train_queries": 50}, 7 * 12),
-        ("ntm-mann", "sequential", {}, 3 * 3),
-        ("finetune", "episodic", {"batch": 16}, 3 * (2 + 3)),
+        ("protonet:end-to-end", "episodic", {"train_ways": 7, "train_queries": 50}, 7 * 12),
+        ("ntm-mann:end-to-end", "sequential", {}, 3 * 3),
+        ("finetune:end-to-end", "episodic", {"batch": 16}, 3 * (2 + 3)),
     ],
 )
 def test_training_inputs_are_those_that_really_ran(method, protocol, changes, inputs, monkeypatch):
@@ -186,7 +188,7 @@ def test_training_inputs_are_those_that_really_ran(method, protocol, changes, in
 def test_cached_features_do_not_hide_the_encoders_cost(monkeypatch):
     monkeypatch.setattr(timing, "SECONDS", 0.01)
     monkeypatch.setattr(encoder_cost, "_seconds_for_an_input", lambda *_: 10)
-    experiment, model = trained(noise_bank(), "protonet", changes=FROZEN, episodes=300)
+    experiment, model = trained(noise_bank(), "protonet:end-to-end", changes=FROZEN, episodes=300)
     speed = timing.measure(experiment, model)
     history = experiment.train(model, id)
     assert history.curve[0].seconds >= 120 * 10

@@ -18,7 +18,7 @@ from kshotbench.methods.protonet import ProtoNet
 SHORT = {"validations": 2, "validation_episodes": 2}
 
 
-def trainer(method="protonet", **changes):
+def trainer(method="protonet:end-to-end", **changes):
     experiment = plan(noise_bank(), method, changes={"steps": 4, **changes}, **SHORT)[0].experiment
     return experiment.trainer(experiment.build())
 

@@ -21,16 +21,18 @@ from kshotbench.datasets.io.cache import store
 
 PINS = Path(__file__).with_name("pinned_scores.json")
 SHARED = {"pretrain_steps": 3, "pretrain_batch": 12, "encoder": "resnet", "filters": 8}
+DRAWN = SHARED | {"pretrain_loss": "contrastive", "recentre": True}
+PLAIN = ("protonet", "matchingnet", "r2d2", "maml", "meta-lstm", "ntm-mann", "snail")
 CELLS = {
-    **{name: (name, {}) for name in ("protonet", "matchingnet", "r2d2", "maml", "meta-lstm")},
-    **{name: (name, {}) for name in ("ntm-mann", "snail", "nearest")},
-    "lstm-mann": ("lstm-mann", {"hidden": 24}),
-    "finetune": ("finetune", {"batch": 16}),
+    **{name: (f"{name}:end-to-end", {}) for name in PLAIN},
+    "nearest": ("nearest", {}),
+    "lstm-mann": ("lstm-mann:end-to-end", {"hidden": 24}),
+    "finetune": ("finetune:end-to-end", {"batch": 16}),
     "sequential": ("lstm-mann:paper", {"protocol": "sequential", "batch": 4}),
-    "online": ("ntm-mann:ntm", {"protocol": "online", "tasks": ["3w8t:strings"]}),
-    "frozen": ("ntm-mann", SHARED | {"pretrain_loss": "contrastive", "freeze_encoder": True}),
-    "pretrained": ("protonet", SHARED | {"optimizer": "sgd", "schedule": "cosine"}),
-    "augmented": ("r2d2", {"crop": 0.3, "warp": 1, "jitter": 0.2, "train_task": "4w1s"}),
+    "online": ("ntm-mann:end-to-end-ntm", {"protocol": "online", "tasks": ["3w8t:strings"]}),
+    "frozen": ("ntm-mann", DRAWN),
+    "pretrained": ("protonet:end-to-end", SHARED | {"optimizer": "sgd", "schedule": "cosine"}),
+    "augmented": ("r2d2:end-to-end", {"crop": 0.3, "warp": 1, "jitter": 0.2, "train_task": "4w1s"}),
 }
 
 

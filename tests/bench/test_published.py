@@ -43,7 +43,9 @@ def test_every_published_record_is_admissible(folder):
 @pytest.mark.parametrize("name", ["standard", "full"])
 def test_every_method_is_in_the_reference_suites(name):
     bare = {own for own in entries() if ":" not in own and not own.startswith("l2l-")}
-    assert set(suite_files.read(name).methods) >= bare - {"pretrained"}
+    assert {own.partition(":")[0] for own in suite_files.read(name).methods} >= bare - {
+        "pretrained"
+    }
 
 
 def test_the_headline_has_every_method_on_every_task():
@@ -54,7 +56,7 @@ def test_the_headline_has_every_method_on_every_task():
 
 def rewrite(change, keep=False):
     """Change every seed of one row, and store each under its new cell's name."""
-    for path in sorted(STANDARD.glob("records/protonet.5w1s.*")):
+    for path in sorted(STANDARD.glob("records/protonet-end-to-end.5w1s.*")):
         values = json.loads(path.read_bytes())
         change(values)
         if not keep:

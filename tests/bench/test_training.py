@@ -109,7 +109,7 @@ def test_test_episodes_are_the_same_for_any_method_seed_and_batch(glyphs, monkey
         return experiment.test(experiment.build())
 
     usual = scores("nearest")
-    assert scores("lstm-mann", seeds=[7]).fingerprint == usual.fingerprint
+    assert scores("lstm-mann:end-to-end", seeds=[7]).fingerprint == usual.fingerprint
     assert scores("nearest", eval_seed=1).fingerprint != usual.fingerprint
     assert scores("nearest", episodes=10).correct == usual.correct[:10]
     monkeypatch.setitem(scoring.PIXELS_AT_ONCE, "cpu", 1)
@@ -138,7 +138,7 @@ def test_a_candidate_that_diverges_loses_and_a_nan_answer_is_wrong(glyphs):
 
 
 def test_a_metric_method_trains_at_a_higher_way(glyphs):
-    experiment = plan(glyphs, "protonet", changes={"train_ways": 11})[0].experiment
+    experiment = plan(glyphs, "protonet:end-to-end", changes={"train_ways": 11})[0].experiment
     assert experiment.trainer(experiment.build()).feed.task.ways == 11
     assert experiment.held_out("test", 1)[0].task.ways == 3
 

@@ -11,6 +11,7 @@ from kshotbench.bench.spec import settings
 from kshotbench.bench.spec.suite import Grid, Suite
 from kshotbench.datasets.bank import Bank
 from kshotbench.errors import InputError
+from kshotbench.methods.contract.base import AUGMENTATIONS
 from kshotbench.methods.contract.registry import Registration
 from kshotbench.methods.contract.search import Among, Between, space
 
@@ -23,7 +24,7 @@ class Subject:
     fixed: dict[str, Values]
     """What the suite and the options set, by task."""
     ignored: set[str] = field(default_factory=set)
-    """The settings that have no effect on any of its tasks, and so are not tuned."""
+    """The settings that have no effect on any task, or only on a shared encoder. None is tuned."""
 
     @property
     def space(self) -> dict[str, Between | Among]:
@@ -48,8 +49,10 @@ def subjects_of(suite: Suite, flags: settings.Layer, bank: Bank) -> list[Subject
         typed = config.model_dump(mode="json", include=set(values))
         # In a suite, a bare list would be a sweep and a bare table a scope.
         values = {k: [v] if isinstance(v, list | dict) else v for k, v in typed.items()}
-        subject = found.setdefault(method.name, Subject(method, {}, set(resolved.ignored)))
-        subject.ignored.intersection_update(resolved.ignored)
+        shared = AUGMENTATIONS if getattr(config, "freeze_encoder", False) else ()
+        untuned = {*resolved.ignored, *shared}
+        subject = found.setdefault(method.name, Subject(method, {}, untuned))
+        subject.ignored.intersection_update(untuned)
         fixed = subject.fixed
         if fixed.setdefault(str(shape), values) != values:
             raise InputError(
