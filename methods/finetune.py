@@ -2,9 +2,9 @@
 
     theta_t = theta_(t-1) - inner_lr grad L(theta_(t-1); support)
 
-Our recipe trains a random linear head on a pretrained encoder, with a step size
-that is chosen for each task on validation episodes. `wired` has a cosine head (Chen et al. 2019) that
-starts at each class's mean feature. With a free encoder, its last block is updated too.
+Our recipe trains a random linear head on a pretrained encoder, with a step size that is chosen for
+each task on validation episodes. `wired` has a cosine head (Chen et al. 2019) that starts at each
+class's mean feature. If the encoder is not frozen, its last block is updated too.
 
 `paper` is the baseline of Ravi and Larochelle 2017: a random linear head, and every weight updated.
 `linear` and `cosine` train a random head on frozen features, as Chen et al. do.
@@ -14,10 +14,10 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.base import Count, Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.contract.traces import note, tracing
 from kshotbench.methods.families.inner_loop import (
@@ -50,7 +50,7 @@ HEAD_ONLY = {"frozen": 4, "head_start": "random", "updates": 100}
 )
 class Finetune(Backbone):
     class Config(Backbone.Config):
-        updates: PositiveInt = 5
+        updates: Count = 5
         """Gradient steps on each support set."""
         inner_lr: NonNegativeFloat = 0
         """The size of those steps, where zero means the best on validation episodes."""
@@ -65,6 +65,8 @@ class Finetune(Backbone):
             reasons = super().ignored(task)
             if reason := why_no_blocks_adapt(self):
                 reasons["frozen"] = reason
+            if not self.updates:
+                reasons["inner_lr"] = reasons["frozen"] = "updates is 0"
             return reasons
 
     config: Config
@@ -73,7 +75,8 @@ class Finetune(Backbone):
     uneven_shots = True
 
     def candidates(self) -> Sequence[Mapping[str, float]]:
-        return () if self.config.inner_lr else [{"inner_lr": size} for size in STEP_SIZES]
+        settled = self.config.inner_lr or not self.config.updates
+        return () if settled else [{"inner_lr": size} for size in STEP_SIZES]
 
     def adapt(self, images: Tensor, labels: Tensor) -> Adapted:
         config = self.config

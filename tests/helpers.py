@@ -62,16 +62,19 @@ def command(*arguments):
     return Outcome(stop.value.code, out.getvalue(), err.getvalue())
 
 
-def build(name, task=None, **values):
-    """A method in float64, with seeded weights.
-
-    The end-to-end recipe stands in for the shared encoder's, so that gradients reach every layer.
-    """
-    task = task or Task(3, 2, (1, 16, 16), train_classes=7)
+def end_to_end(name):
+    """A method's registration, with the end-to-end recipe in place of the shared encoder's."""
     entry = lookup(name)
-    if "pretrain_steps" in entry.defaults(task):
-        base = lookup(f"{name.partition(':')[0]}:end-to-end")
-        entry = replace(entry, recipes=(*base.recipes, *entry.recipes[1:]))
+    if "pretrain_steps" not in entry.defaults(Task(3, 2, (1, 16, 16))):
+        return entry
+    base = lookup(f"{name.partition(':')[0]}:end-to-end")
+    return replace(entry, recipes=(*base.recipes, *entry.recipes[1:]))
+
+
+def build(name, task=None, **values):
+    """A method in float64, with seeded weights and an encoder that gradients reach."""
+    task = task or Task(3, 2, (1, 16, 16), train_classes=7)
+    entry = end_to_end(name)
     torch.manual_seed(0)
     return entry.cls(task, entry.cls.Config(**entry.defaults(task) | values)).double()
 

@@ -101,7 +101,16 @@ class _Audit:
         values = {"methods": [self.name], "tasks": [task], "protocol": protocol, "queries": 3}
         suite = Suite.model_validate(values | {"precision": "float32"})
         small = {"steps": STEPS, "batch": 8 if self.cls.has("classify") else 2, "train_queries": 2}
+        small["pretrain_steps"] = 0  # The encoder is then free, so that every layer is checked.
         return grid.plan(suite, small, _bank(shape, signal), torch.device("cpu"))[0].experiment
+
+    @cached_property
+    def runs_online(self) -> bool:
+        """A method may have `step`, and yet settings that the online protocol rules out."""
+        try:
+            return self.cls.has("step") and bool(self.experiment("3w4t", SMALL, "online"))
+        except InputError:
+            return False
 
     def train(self, experiment: Experiment) -> tuple[Method, dict[str, bool]]:
         """A model after a few steps, and for each parameter whether a gradient reached it."""
@@ -129,7 +138,7 @@ class _Audit:
     @cached_property
     def faults(self) -> list[str]:
         found = []
-        for protocol in ("episodic", "online") if self.cls.has("step") else ("episodic",):
+        for protocol in ("episodic", "online") if self.runs_online else ("episodic",):
             experiment = self.experiment(
                 "3w2s" if protocol == "episodic" else "3w4t", SMALL, protocol
             )
@@ -162,7 +171,7 @@ class _Audit:
     def gradients(self) -> str:
         try:
             missed = [name for name, reached in self.trained[2].items() if not reached]
-            if missed and self.cls.has("step"):  # Some weights serve only the online protocol.
+            if missed and self.runs_online:  # Some weights serve only the online protocol.
                 _, online = self.train(self.experiment("3w4t", SMALL, "online"))
                 missed = [name for name in missed if not online.get(name)]
         except RuntimeError as error:
@@ -204,6 +213,8 @@ class _Audit:
     @torch.no_grad()
     def shortcut(self) -> str:
         for protocol, task in (("sequential", "3w1s"), ("online", "3w4t")):
+            if protocol == "online" and not self.runs_online:
+                continue
             experiment = self.experiment(task, SMALL, protocol)
             with torch.enable_grad():
                 model, _ = self.train(experiment)

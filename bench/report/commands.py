@@ -61,9 +61,11 @@ def _suite_changes(cell: Cell) -> Iterator[Option]:
         "test_curve": cell.validation.test_curve,
         "validations": cell.validation.times,
         "validation_episodes": cell.validation.episodes,
-        **cell.compute.model_dump(exclude={"device", "graphs"}),
+        **cell.compute.model_dump(exclude={"device", "graphs", "pretrain_threads"}),
         **({"graphs": cell.compute.graphs} if cell.compute.device == "cuda" else {}),
     }
+    if cell.settings.get("pretrain_steps") and not cell.model:  # The default suite has its own.
+        yield "pretrain_threads", cell.compute.pretrain_threads or cell.compute.threads
     yield from ((key, value) for key, value in values.items() if value != SUITE_DEFAULTS[key])
 
 

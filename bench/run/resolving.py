@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from kshotbench.bench.cell.experiment import task_of
+from kshotbench.bench.cell.experiment import is_pretrained, task_of
 from kshotbench.bench.cell.usable_classes import serving, ways_for_every_class
 from kshotbench.bench.spec import settings
 from kshotbench.bench.spec.overrides import typed
@@ -138,6 +138,8 @@ def refuse_idle_options(
     trained = [cell for cell in cells if isinstance(cell.config, Training)]
     if suite.mirror and "mirror" in given and trained and not any(map(_augments, trained)):
         idle["mirror"] = "no method augments its training images"
+    if "pretrain_threads" in given and not any(is_pretrained(cell.config) for cell in cells):
+        idle["pretrain_threads"] = "no method has a shared pretraining"
     for name, reason in idle.items():
         raise InputError(f"{name} would have no effect: {reason}. Leave it out.")
 

@@ -37,6 +37,8 @@ def fast_environment() -> dict[str, str]:
         # Keep freed tensors' pages. Otherwise glibc maps and faults them in again at every step.
         "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+        # Threads that wait soon sleep. If they spin, two threads on busy cores are slower than one.
+        "GOMP_SPINCOUNT": "3000",
         "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
         "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiled"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -13,7 +13,13 @@ DRAWINGS: Values = {
     "augment": 0.7,
     "warp": 0.7,
 }
-PHOTOGRAPHS: Values = {"encoder": "resnet", "pretrain_steps": 1500, "augment": 0.5, "crop": 0.4}
+PHOTOGRAPHS: Values = {
+    "encoder": "resnet",
+    "filters": 16,
+    "pretrain_steps": 1500,
+    "augment": 0.5,
+    "crop": 0.4,
+}
 VECTORS: Values = {"encoder": "mlp", "pretrain_steps": 300}
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from kshotbench.methods.contract.registry import register_augmentation as register_augmentation
     from kshotbench.methods.contract.search import Among as Among
     from kshotbench.methods.contract.search import Between as Between
+    from kshotbench.methods.families.recipes import shared_encoder as shared_encoder
     from kshotbench.methods.layers.encoders import Encoder as Encoder
     from kshotbench.methods.layers.encoders import register_encoder as register_encoder
 
@@ -61,6 +62,7 @@ _HOMES = {
     "register_encoder": "methods.layers.encoders",
     "report": "bench.report.api",
     "run": "bench.run.runner",
+    "shared_encoder": "methods.families.recipes",
     "speed": "bench.commands.speed.api",
     "submit": "bench.commands.exchange",
     "tune": "bench.commands.tuning.api",

@@ -75,7 +75,7 @@ def test_a_grid_survives_a_killed_worker_with_the_scores_of_a_local_run(cluster,
         "--dataset=glyphs",
         "--plugin=mine.py",
         "--method=mine",
-        "--method=finetune",
+        "--method=finetune:end-to-end",
     ]
     arguments += ["--task=3w1s", "--task=3w2s", "--steps=60", "--episodes=20", "--set=batch=16"]
     arguments += ["--set=validation_episodes=4", "--set=checkpoint_seconds=0"]
@@ -118,7 +118,13 @@ def test_a_worker_with_another_version_is_refused(cluster, glyphs, tmp_path):
 def test_tuning_on_a_cluster_gives_the_suite_of_a_local_search(cluster, glyphs):
     address, worker = cluster
     worker("only")
-    small = {"methods": ["r2d2"], "tasks": ["2w1s"], "dataset": "glyphs", "steps": 5, "trials": 3}
+    small = {
+        "methods": ["r2d2:end-to-end"],
+        "tasks": ["2w1s"],
+        "dataset": "glyphs",
+        "steps": 5,
+        "trials": 3,
+    }
     small["settings"] = {"validations": 1, "validation_episodes": 20}
     files = [
         kshotbench.tune(out="a", scheduler=address, **small),

@@ -77,14 +77,14 @@ def test_settings_that_are_named_like_keys_of_a_suite(planned, name):
     ],
 )
 def test_every_key_of_a_suite(planned, keys):
-    suite = 'dataset = "glyphs"\nmethods = ["lstm-mann", "nearest"]\ntasks = ["3w1s", "5w2s"]\n'
+    suite = 'dataset = "glyphs"\nmethods = ["lstm-mann:end-to-end", "nearest"]\ntasks = ["3w1s", "5w2s"]\n'
     assert assert_commands_lead_back(planned, suite + keys) >= 4
 
 
 def test_a_users_datasets(planned):
     for seed, name in enumerate(["my pictures, $x", "glyphs"]):
         folder_of(name, {f"{seed}-{index}": 4 for index in range(15)}, seed)
-    suite = 'methods = ["protonet"]\ntasks = ["2w1s"]\nimage_size = 16\nchannels = 1\n'
+    suite = 'methods = ["protonet:end-to-end"]\ntasks = ["2w1s"]\nimage_size = 16\nchannels = 1\n'
     data = ["--dataset", "my pictures, $x", "--test-dataset", "./glyphs"]
     assert assert_commands_lead_back(planned, suite + "keep_duplicates = true", *data) == 1
 

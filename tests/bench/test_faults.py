@@ -53,7 +53,15 @@ def test_each_kind_of_fault_fails_one_seed_and_the_next_run_retries_it(glyphs):
 
 
 def test_two_runs_share_a_folder_and_a_cache(glyphs):
-    arguments = [KSHOTBENCH, "run", "--method", "ntm-mann", "--method", "nearest", *map(str, TINY)]
+    arguments = [
+        KSHOTBENCH,
+        "run",
+        "--method",
+        "ntm-mann:end-to-end",
+        "--method",
+        "nearest",
+        *map(str, TINY),
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     runs = [subprocess.Popen([*arguments, "--jobs", "1"], **pipes) for _ in range(2)]
     (first, said), (second, _) = (run.communicate() for run in runs)

@@ -84,7 +84,11 @@ class Dropout(ProtoNet):
 
 @pytest.mark.parametrize(
     "name,optimizer",
-    [("ntm-mann", "adamw"), ("meta-lstm", "sgd"), ("finetune", "muon")]
+    [
+        ("ntm-mann:end-to-end", "adamw"),
+        ("meta-lstm:end-to-end", "sgd"),
+        ("finetune:end-to-end", "muon"),
+    ]
     + [(name, "adamw") for name in ("Dropout", "Stateful", "Generating")],
 )
 def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, monkeypatch):
@@ -123,7 +127,7 @@ def test_a_checkpoint_runs_no_code(glyphs):
 
     structure = torch.tensor(list(pickle.dumps(MakesAFolder())), dtype=torch.uint8)
     write_tensors({"structure": structure}, {"position": '{"step": 1}'}, Path("saved"))
-    experiment = plan(glyphs, "protonet")[0].experiment
+    experiment = plan(glyphs, "protonet:end-to-end")[0].experiment
     trainer = experiment.trainer(experiment.build())
     _, position = Checkpoint(Path("saved"), 0).restore(trainer.model, trainer.optimizer)
     assert position.step == 0 and not Path("made").exists()
@@ -160,9 +164,9 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
     """KILLS=50 makes this the long form."""
     script, chance = serve_omniglot(mirror, pictures), random.Random(0)
     Path("s.toml").write_text(
-        'dataset = "omniglot"\nmethods = ["nearest", "ntm-mann", "finetune"]\ntasks = ["3w1s"]\n'
+        'dataset = "omniglot"\nmethods = ["nearest", "ntm-mann:end-to-end", "finetune:end-to-end"]\ntasks = ["3w1s"]\n'
         f"steps = {60 + 20 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
-        "checkpoint_seconds = 0.1\nsettings.finetune.batch = 128"
+        "checkpoint_seconds = 0.1\nsettings.'finetune:end-to-end'.batch = 128"
     )
 
     Path("sitecustomize.py").write_text(SLOW_DISK)

@@ -36,13 +36,14 @@ def test_quick_without_omniglot_runs_on_glyphs_and_says_so(glyphs):
     frame = pd.read_csv(out / "leaderboard.csv")
     assert len(frame) == 10 and frame["synthetic"].all() and (frame["audit"] == "passed").all()
     assert (frame["eval_episodes_per_s"] > 0).all()
-    assert ((frame["train_episodes_per_s"] > 0) == (frame["method"] != "nearest")).all()
+    untrained = frame["method"].isin(["nearest", "finetune"])
+    assert ((frame["train_episodes_per_s"] > 0) != untrained).all()
     assert command("report", "--format", "csv").out == (out / "leaderboard.csv").read_text()
 
     stored = records(out).values()
     assert len({(r["cell"]["task"]["ways"], r["scores"]["fingerprint"]) for r in stored}) == 2
     assert len({r["weights"] for r in stored if r["cell"]["method"] == "finetune"}) == 1
-    assert len(list(out.glob("weights/*"))) == 3 * 2 + 1
+    assert len(list(out.glob("weights/*"))) == 3 * 2 + 2  # The pretraining, and finetune's.
 
     again = command("run", "--task", "3w1s", "--task", "5w5s", *TINY)
     assert "0 of 10 cells to run" in again.err
@@ -57,12 +58,12 @@ def test_scores_do_not_depend_on_jobs_neighbours_or_stored_weights(glyphs):
         assert isinstance(frame, pd.DataFrame) and len(frame) == len(methods)
         return {name: r["scores"] for name, r in records(out).items() if "ntm" in name}
 
-    first = run("a", "lstm-mann", "ntm-mann", "meta-lstm", jobs=2)
-    assert run("b", "ntm-mann", jobs=1) == first
+    first = run("a", "lstm-mann:end-to-end", "ntm-mann:end-to-end", "meta-lstm:end-to-end", jobs=2)
+    assert run("b", "ntm-mann:end-to-end", jobs=1) == first
     (weights,) = Path("b/weights").iterdir()
     written = weights.stat().st_mtime_ns
     next(Path("b/records").iterdir()).write_text("{")
-    assert run("b", "ntm-mann", jobs=1) == first
+    assert run("b", "ntm-mann:end-to-end", jobs=1) == first
     assert weights.stat().st_mtime_ns == written
 
 
@@ -78,7 +79,7 @@ def test_a_sweep_in_the_sequential_protocol(glyphs):
 
 
 def test_the_online_protocol(glyphs):
-    cells = ["--method", "ntm-mann", "--method", "nearest", "--task", "5w50t:strings"]
+    cells = ["--method", "ntm-mann:end-to-end", "--method", "nearest", "--task", "5w50t:strings"]
     assert command("run", "santoro", *cells, *GLYPHS).status == 0
     frame = pd.read_csv(io.StringIO(command("report", "--format", "csv").out))
     nearest = frame[frame["method"] == "nearest"].set_index("instance")["accuracy"]

@@ -24,13 +24,14 @@ def cells(suite="quick", **options):
         ("--task 5w1s --set 5w5s.lr=0.1", "5w5s.lr would have no effect"),
         ("--method ntm-mann:paper --set filters=8", "the encoder pixels does not take it"),
         ("--method maml --set optimizer=sgd --set beta2=0.9", "the optimiser is sgd"),
-        ("--method maml --set pretrain_lr=0.1", "pretrain_steps is 0"),
+        ("--method maml:end-to-end --set pretrain_lr=0.1", "pretrain_steps is 0"),
         ("--method lstm-mann --set cell=gru --set slot_lr=0.1", "does not start with slots"),
         ("--method ntm-mann --protocol online --set queries=3", "has no query set"),
         ("--method finetune --set train_queries=5", "train_queries would have no effect"),
-        ("--method maml --set freeze_encoder=true", "would keep random weights"),
+        ("--method maml:end-to-end --set freeze_encoder=true", "would keep random weights"),
         ("--method maml --set augmentation=cutout", "Give its --plugin"),
         ("--method maml --set encoder=resnet13", "Did you mean 'resnet12'"),
+        ("--method nearest --set pretrain_threads=2", "no method has a shared pretraining"),
         ("--steps 1 --steps 2", "--steps is given 2 times"),
         ("--set lr=0.1 --set lr=0.2", "given twice"),
         ("--steps 1 --set steps=2", "both as an option and as a setting"),
@@ -56,9 +57,14 @@ def test_a_methods_table_reaches_its_variants_only_if_it_does_not_run_itself(gly
 
 
 def test_a_cell_keeps_the_default_of_a_setting_that_it_ignores(glyphs):
-    found = cells(methods=["lstm-mann"], tasks=["5w1s"], cell=["lstm", "gru"], slot_lr=[0.1, 0.2])
-    pairs = [(cell.settings["cell"], cell.settings["slot_lr"]) for cell in found]
-    assert pairs == [("lstm", 0.1), ("lstm", 0.2), ("gru", 0.05)]
+    found = cells(
+        methods=["lstm-mann:end-to-end"],
+        tasks=["5w1s"],
+        start=["slots", "labels"],
+        slot_lr=[0.1, 0.2],
+    )
+    pairs = [(cell.settings["start"], cell.settings["slot_lr"]) for cell in found]
+    assert pairs == [("slots", 0.1), ("slots", 0.2), ("labels", 0.05)]
 
 
 def test_a_suite_with_a_setting_for_no_cell_opens_and_says_so(glyphs, caplog):
@@ -73,7 +79,7 @@ def test_values_in_toml_are_not_split_at_commas():
 
 def test_more_training_ways_never_leave_out_a_small_group_of_classes():
     bank = noise_bank(counts=(6,) * 60, groups=("small",) * 12 + ("large",) * 48)
-    (planned,) = plan(bank, "protonet", changes={"train_ways": 60})
+    (planned,) = plan(bank, "protonet:end-to-end", changes={"train_ways": 60})
     trainer = planned.experiment.trainer(planned.experiment.build())
     rows = [trainer.episodes(step).parts[0].draw.rows for step in range(100)]
     assert set(np.concatenate(rows).ravel() // 6) == set(bank.members("train"))
@@ -84,7 +90,7 @@ def test_small_classes_are_left_out_and_named_and_the_rest_keep_their_queries(ca
     bank = noise_bank(counts=(3,) * 3 + (8,) * 27)
     for task, queries in (("5w5s", 3), ("5w2s", 6)):
         caplog.clear()
-        (planned,) = plan(bank, "protonet", task, {"steps": 1}, episodes=50)
+        (planned,) = plan(bank, "protonet:end-to-end", task, {"steps": 1}, episodes=50)
         assert (
             f"{task} leaves out test classes of noise that are too small: 002 has 3" in caplog.text
         )
@@ -104,7 +110,9 @@ def test_a_dry_run_times_one_cell_of_a_long_sweep(glyphs, monkeypatch):
         forecast, "_probe", lambda own: probed.append(own) or forecast.Cost(0, 1e-3)
     )
     changes = {"lr": [n / 1000 for n in range(1, 101)], "steps": [100, 200]}
-    lines = list(forecast.forecast(plan(glyphs, "maml", changes=changes), Path("out"), 1))
+    lines = list(
+        forecast.forecast(plan(glyphs, "maml:end-to-end", changes=changes), Path("out"), 1)
+    )
     assert len(lines) == 201 and len(probed) == 1
     assert [line.split()[2] for line in lines[:2]] == ["0:00:11", "0:00:22"]
 
@@ -112,12 +120,19 @@ def test_a_dry_run_times_one_cell_of_a_long_sweep(glyphs, monkeypatch):
 def test_what_cannot_fit_in_memory_is_refused_and_jobs_are_chosen_by_it(glyphs, monkeypatch):
     def jobs(gibibytes, batch):
         monkeypatch.setattr(memory_plan, "free_bytes", lambda _: gibibytes * 2**30)
-        options = {"methods": ["protonet"], "tasks": ["5w1s"], "encoder": "conv4", "batch": batch}
+        options = {
+            "methods": ["protonet:end-to-end"],
+            "tasks": ["5w1s"],
+            "encoder": "conv4",
+            "batch": batch,
+        }
         run = prepare("quick", options, "glyphs", [], "cpu", None, None)
         with run.connect() as executor:
             return executor.jobs
 
     monkeypatch.setattr("kshotbench.bench.run.runner.usual_jobs", lambda *_: 8)
     assert 1 <= jobs(8, batch=10) <= 4
-    with pytest.raises(InputError, match=r"protonet .* needs about [\d.]+ GiB .* 8.0 are free"):
+    with pytest.raises(
+        InputError, match=r"protonet:end-to-end .* needs about [\d.]+ GiB .* 8.0 are free"
+    ):
         jobs(8, batch=500)

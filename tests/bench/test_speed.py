@@ -56,17 +56,17 @@ def as_optimizer(ours):
 @pytest.mark.parametrize(
     "method,task,changes",
     [
-        ("lstm-mann", "3w2s", {"hidden": 40}),
+        ("lstm-mann:end-to-end", "3w2s", {"hidden": 40}),
         ("lstm-mann:paper", "3w2s", {}),
-        ("ntm-mann", "3w2s", {"heads": 2}),
-        ("ntm-mann", "3w6t", {"heads": 2}),
+        ("ntm-mann:end-to-end", "3w2s", {"heads": 2}),
+        ("ntm-mann:end-to-end", "3w6t", {"heads": 2}),
         ("ntm-mann:paper", "3w2s", {}),
         ("ntm-mann:paper", "3w2s", {"addressing": "ntm"}),
-        ("meta-lstm", "3w2s", {"norm": "support", "frozen": 0, "filters": 4}),
+        ("meta-lstm:end-to-end", "3w2s", {"norm": "support", "frozen": 0, "filters": 4}),
         ("meta-lstm:paper", "3w2s", {"filters": 4, "updates": 3}),
-        ("r2d2", "3w2s", {"encoder": "pixels"}),
-        pytest.param("protonet", "3w2s", {}, marks=needs_learn2learn),
-        pytest.param("maml", "3w2s", api.CLASSIC, marks=needs_learn2learn),
+        ("r2d2:end-to-end", "3w2s", {"encoder": "pixels"}),
+        pytest.param("protonet:end-to-end", "3w2s", {}, marks=needs_learn2learn),
+        pytest.param("maml:end-to-end", "3w2s", api.CLASSIC, marks=needs_learn2learn),
     ],
 )
 def test_a_baseline_is_the_same_model_with_the_same_gradients(method, task, changes):
@@ -105,7 +105,9 @@ def test_every_variant_has_a_baseline_that_runs(method):
 
 def test_the_command_gives_each_phase_beside_its_baseline(glyphs):
     given = ["--dataset", "glyphs", "--seconds", 0.02, "--set", "episodes=20", "--task", "3w1s"]
-    outcome = command("speed", "--method", "r2d2", "--method", "nearest", "--format", "csv", *given)
+    outcome = command(
+        "speed", "--method", "r2d2:end-to-end", "--method", "nearest", "--format", "csv", *given
+    )
     rows = list(csv.DictReader(io.StringIO(outcome.out)))
     assert [row["phase"] for row in rows] == ["train", "eval", "adapt", "eval", "adapt"]
     for row in rows:

@@ -44,18 +44,25 @@ def test_one_training_serves_every_number_of_ways_of_a_metric_method(glyphs):
 
 
 def test_a_train_task_serves_all_tasks_that_the_weights_fit(glyphs):
-    frame = run(methods=["maml", "r2d2", "nearest"], tasks=["3w1s", "4w2s"], train_task="3w1s")
+    frame = run(
+        methods=["maml:end-to-end", "r2d2:end-to-end", "nearest"],
+        tasks=["3w1s", "4w2s"],
+        train_task="3w1s",
+    )
     assert len(frame) == 6 and len(list(Path("out/weights").iterdir())) == 2
-    run(methods=["maml"], out="alone")
-    assert stored("alone")["maml", "3w1s"].scores == stored()["maml", "3w1s"].scores
+    run(methods=["maml:end-to-end"], out="alone")
+    assert (
+        stored("alone")["maml:end-to-end", "3w1s"].scores
+        == stored()["maml:end-to-end", "3w1s"].scores
+    )
 
 
 def test_a_frozen_method_with_nothing_to_train_is_refused_before_pretraining(glyphs):
     frozen = {"pretrain_steps": 1, "pretrain_batch": 12, "freeze_encoder": True}
-    with pytest.raises(InputError, match="maml has no weights left to train"):
-        run(methods=["protonet", "maml"], settings=frozen)
+    with pytest.raises(InputError, match="maml:end-to-end has no weights left to train"):
+        run(methods=["protonet:end-to-end", "maml:end-to-end"], settings=frozen)
     assert not list(Path().glob("out/weights/*"))
-    assert list(run(methods=["maml"], settings=frozen, steps=0)["audit"]) == ["passed"]
+    assert list(run(methods=["maml:end-to-end"], settings=frozen, steps=0)["audit"]) == ["passed"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,9 @@ def test_weights_that_cannot_serve_a_task_are_refused(glyphs, method, task, word
         cells(methods=[method], tasks=[task], train_task="3w1s")
 
 
-@pytest.mark.parametrize("method", ["lstm-mann", "finetune", "protonet"])
+@pytest.mark.parametrize(
+    "method", ["lstm-mann:end-to-end", "finetune:end-to-end", "protonet:end-to-end"]
+)
 def test_a_task_may_have_more_ways_than_validation_has_classes(method):
     bank = noise_bank()
     frame = run(dataset=bank.without(bank.members("val")[3:]), methods=[method], tasks=["8w1s"])
@@ -77,7 +86,11 @@ def test_a_task_may_have_more_ways_than_validation_has_classes(method):
 def test_several_datasets_and_test_datasets_share_their_trainings():
     for seed, name in enumerate(["first", "second", "other"]):
         folder_of(name, {f"{name}{index}": 4 for index in range(15)}, seed)
-    frame = run(methods=["protonet"], dataset=["first", "second"], test_dataset=["first", "other"])
+    frame = run(
+        methods=["protonet:end-to-end"],
+        dataset=["first", "second"],
+        test_dataset=["first", "other"],
+    )
     assert sorted(zip(frame["dataset"], frame["test_dataset"], strict=True)) == [
         ("first", "first"),
         ("first to other", "other"),
@@ -88,12 +101,15 @@ def test_several_datasets_and_test_datasets_share_their_trainings():
 
 
 def test_stored_weights_score_as_they_did_and_on_other_tasks_and_data(glyphs):
-    run(methods=["finetune"], settings={"batch": 8})
+    run(methods=["finetune:end-to-end"], settings={"batch": 8})
     (path,) = Path("out/records").iterdir()
     given = ["run", "--model", path, "--episodes=10", "--debug"]
     assert command(*given, "--task=3w1s", "--task=5w2s", "--out=again").status == 0
     again = stored("again")
-    assert again["finetune", "3w1s"].scores == stored()["finetune", "3w1s"].scores
+    assert (
+        again["finetune:end-to-end", "3w1s"].scores
+        == stored()["finetune:end-to-end", "3w1s"].scores
+    )
     assert not any(record.outside_data for record in again.values()) and len(again) == 2
 
     folder_of("mine", dict.fromkeys("abcd", 3))
@@ -136,9 +152,14 @@ def test_methods_share_a_pretraining_and_a_frozen_one_encodes_each_image_once(
     bank = noise_bank()
     settings = {"encoder": "counting", "pretrain_steps": 5, "pretrain_loss": loss}
     settings |= {"pretrain_batch": 12, "freeze_encoder": True}
-    run(dataset=bank, methods=["protonet"], settings=settings)
+    run(dataset=bank, methods=["protonet:end-to-end"], settings=settings)
     first = sum(SEEN)
-    methods = ["lstm-mann", "ntm-mann", "meta-lstm", "snail"]
+    methods = [
+        "lstm-mann:end-to-end",
+        "ntm-mann:end-to-end",
+        "meta-lstm:end-to-end",
+        "snail:end-to-end",
+    ]
     frame = run(dataset=bank, methods=methods, settings=settings, steps=30, episodes=300)
     assert (frame["audit"] == "passed").all() and set(frame["encoder"]) == {"counting"}
     # Only the audit runs the encoder again. The four tests alone show 43,200 images.
@@ -167,8 +188,10 @@ def test_cached_features_give_the_scores_of_computed_ones(glyphs):
 
 def test_pretraining_learns_and_is_where_an_unfrozen_training_starts(glyphs):
     settings = {"pretrain_steps": 60, "pretrain_loss": "contrastive", "pretrain_batch": 90}
-    frame = run(methods=["protonet"], steps=1, episodes=100, settings=settings | {"lr": 1e-5})
-    scratch = run(methods=["protonet"], steps=1, episodes=100, settings={"lr": 1e-5})
+    frame = run(
+        methods=["protonet:end-to-end"], steps=1, episodes=100, settings=settings | {"lr": 1e-5}
+    )
+    scratch = run(methods=["protonet:end-to-end"], steps=1, episodes=100, settings={"lr": 1e-5})
     assert frame["accuracy"].item() > scratch["accuracy"].item() + 10
 
 
@@ -195,7 +218,7 @@ def test_debug_runs_in_this_process_and_lets_errors_through(glyphs):
 
 
 def test_traces_are_stored_for_one_seed(glyphs):
-    run(methods=["ntm-mann"], seeds=[0, 1], settings={"traces": True})
+    run(methods=["ntm-mann:end-to-end"], seeds=[0, 1], settings={"traces": True})
     found = sorted(Path("out/records").iterdir())
     assert [bool(json.loads(path.read_text())["traces"]) for path in found] == [True, False]
 

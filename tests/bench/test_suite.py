@@ -63,8 +63,8 @@ def test_quick_is_five_methods_on_four_tasks_with_one_pretraining(glyphs):
     planned = prepare("quick", {}, "glyphs", [], None, 1, None).cells
     assert len(planned) == 20
     assert {own.cell.test.episodes for own in planned} == {1000}
-    assert {own.cell.settings.get("encoder") for own in planned} == {"small", None}
-    assert len({own.weights for own in planned if own.cell.method == "finetune"}) == 1
+    assert {own.cell.settings.get("encoder") for own in planned} == {"resnet", None}
+    assert len({own.pretrained for own in planned if own.cell.method != "nearest"}) == 1
 
 
 def test_the_two_baselines_of_ravi_share_a_pretraining(glyphs):
@@ -88,9 +88,10 @@ def test_the_key_holds_all_that_decides_a_result(glyphs):
         key(validations=2),
         key(protocol="sequential"),
         key(threads=2),
+        key(pretrain_threads=2),
     ]
     assert len(set(keys)) == len(keys)
-    assert key(changes={"lr": "3e-3", "augment": 1}) == key()  # The defaults, spelt out.
+    assert key(changes={"lr": "1e-2", "augment": 0.7}) == key()  # The defaults, spelt out.
 
 
 def test_an_empty_dataset_is_not_the_suites_own_folder():

@@ -63,7 +63,11 @@ def test_tuning_never_touches_a_test_class():
 
 def test_each_method_gets_its_trials_and_run_takes_the_suite(glyphs):
     def tune(trials, out, *more):
-        methods = [word for name in ("maml", "finetune", "nearest") for word in ("--method", name)]
+        methods = [
+            word
+            for name in ("maml:end-to-end", "finetune:end-to-end", "nearest")
+            for word in ("--method", name)
+        ]
         given = [*methods, "--dataset", "glyphs", "--task", "2w1s", "--task", "3w1s", *SMALL]
         return command("tune", *given, "--trials", trials, "--out", out, *more)
 
@@ -72,10 +76,13 @@ def test_each_method_gets_its_trials_and_run_takes_the_suite(glyphs):
     assert tune(6, "resumed").out.replace("resumed", "whole") == tune(6, "whole", "--jobs", 1).out
     assert early == {path: path.stat().st_mtime_ns for path in early}
     stored = [json.loads(path.read_text()) for path in Path("resumed/trials").iterdir()]
-    assert sorted(own["cell"]["method"] for own in stored) == ["finetune"] * 12 + ["maml"] * 12
+    assert (
+        sorted(own["cell"]["method"] for own in stored)
+        == ["finetune:end-to-end"] * 12 + ["maml:end-to-end"] * 12
+    )
 
     outcome = command("run", "resumed/quick-tuned.toml", "--episodes", 10, "--out", "resumed")
-    assert "Tuning trials: finetune (tuned) 6, maml (tuned) 6." in outcome.out
+    assert "Tuning trials: finetune:end-to-end (tuned) 6, maml:end-to-end (tuned) 6." in outcome.out
     assert kshotbench.report("resumed")["trials"].tolist() == [6, 6, 0] * 2
     weights = {json.loads(p.read_text())["weights"] for p in Path("resumed/records").iterdir()}
     assert weights - {None} < {path.name for path in Path("whole/weights").iterdir()}

@@ -119,7 +119,13 @@ def test_a_file_that_the_method_writes_is_no_input(glyphs):
 
 
 def test_force_trains_again_and_keeps_what_it_replaces(glyphs):
-    arguments = ["run", "--method=protonet", "--task=3w1s", "--dataset=glyphs", "--steps=2"]
+    arguments = [
+        "run",
+        "--method=protonet:end-to-end",
+        "--task=3w1s",
+        "--dataset=glyphs",
+        "--steps=2",
+    ]
     arguments += ["--episodes=5", "--set=validation_episodes=2", "--debug", "--out=out"]
     assert command(*arguments).status == 0
     (weights,) = Path("out/weights").iterdir()

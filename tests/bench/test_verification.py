@@ -29,7 +29,7 @@ def again(found, change=0, **cell):
 
 
 def test_a_real_rerun_is_identical_and_a_copy_is_no_rerun(glyphs):
-    options = {"methods": ["protonet"], "tasks": ["3w1s"], "steps": 4, "episodes": 20}
+    options = {"methods": ["protonet:end-to-end"], "tasks": ["3w1s"], "steps": 4, "episodes": 20}
     for out in ("theirs", "mine"):
         kshotbench.run(dataset="glyphs", out=out, settings={"validation_episodes": 4}, **options)
     frame = kshotbench.verify("mine", "theirs")

@@ -8,7 +8,7 @@ import pytest
 from kshotbench.bench.commands.speed import api, contest
 from kshotbench.bench.commands.speed.baselines import baseline
 
-WORKLOADS = {name: {"methods": [name]} for name in api.bare_names("episodic")} | api.PEERS
+WORKLOADS = {name: {"methods": [name]} for name in api.usual_methods("episodic")} | api.PEERS
 SIDES = ["ours", "baseline"]
 WIDE = {
     "20w5s": {"tasks": ["20w5s"]},
@@ -46,7 +46,7 @@ def test_method(timed, dataset, name, phase, side):
 @pytest.mark.parametrize("width", WIDE)
 def test_width(timed, dataset, width, name, side):
     dataset = "glyphs" if "colour" in width else dataset  # Omniglot would take gigabytes.
-    cell = experiment({"methods": [name], "compile": "off", **WIDE[width]}, dataset)
+    cell = experiment({"methods": [f"{name}:end-to-end"], "compile": "off", **WIDE[width]}, dataset)
     compare(timed, f"{name}, {width}", side, cell, "eval" if "episodes" in width else "train")
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 import kshotbench
-from helpers import build, episode, needs_learn2learn
+from helpers import build, end_to_end, episode, needs_learn2learn
 from kshotbench import Task, register
 from kshotbench.methods.contract.discovery import entries, lookup
 from kshotbench.methods.contract.per_image import looking_up
@@ -21,7 +21,7 @@ from kshotbench.methods.layers.encoders import RegisteredEncoder
 TRAINED = [
     pytest.param(name, marks=[needs_learn2learn] * name.startswith("l2l-"))
     for name in entries()
-    if name != "nearest" and not name.startswith("pretrained")
+    if name != "nearest" and not name.startswith("pretrained") and ":end-to-end" not in name
 ]
 BARE = [name for name in TRAINED if ":" not in name.values[0]]
 TASK = Task(3, 2, (1, 16, 16), train_classes=7)
@@ -86,7 +86,7 @@ def test_a_registered_encoder_is_trained_and_used(name):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_so_is_one_that_a_subclass_assigns(name):
-    entry = lookup(name)
+    entry = end_to_end(name)
 
     @register("replacing", entry.defaults(TASK))
     class Replacing(entry.cls):

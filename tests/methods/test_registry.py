@@ -36,12 +36,30 @@ def test_passes_the_audit(name):
 
 @pytest.mark.parametrize("name", BARE)
 def test_scores_chance_on_noise(name):
+    name = f"{name}:end-to-end" if f"{name}:end-to-end" in entries() else name
     assert trained(noise_bank(counts=(40,) * 60), name, 10) == pytest.approx(100 / 3, abs=4.5)
 
 
-@pytest.mark.parametrize("name", BARE)
-def test_learns_on_glyphs(glyphs, name):
-    floor = trained(glyphs, "nearest", 0)
-    assert floor > 50
-    if name != "nearest":
-        assert trained(glyphs, name, 250 if name == "lstm-mann" else 150) > floor + 5
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{name}:end-to-end" for name in ("ntm-mann", "meta-lstm", "finetune", "maml")),
+        *(name for name in NAMES if name.values[0].startswith("l2l-")),
+    ],
+)
+def test_learns_end_to_end_on_glyphs(glyphs, name):
+    assert trained(glyphs, name, 150) > trained(glyphs, "nearest", 0) + 5 > 55
+
+
+def test_every_learner_learns_from_random_weights_on_one_shared_encoder(glyphs):
+    names = [name for name in entries() if f"{name}:end-to-end" in entries()]
+    budgets = {"pretrain_steps": 60, "pretrain_batch": 120, "steps": 150, "maml.steps": 2}
+    budgets |= {"lstm-mann.batch": 32, "ntm-mann.batch": 8, "meta-lstm.steps": 300}
+    frame = kshotbench.run(
+        dataset="glyphs", methods=[*names, "nearest"], tasks=["3w1s"], out="out", debug=True,
+        settings={**SHORT, **budgets, "pretrain_threads": 1}, quiet=True,
+    ).set_index("method")  # fmt: skip
+    learners = frame[frame.index != "nearest"]
+    assert len(learners) == 9 and learners["accuracy"].min() > frame["accuracy"]["nearest"] + 10
+    frozen = learners[~learners.index.str.startswith("maml")]
+    assert frozen["control_accuracy"].nunique() == 1

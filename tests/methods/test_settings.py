@@ -3,12 +3,11 @@
 import pytest
 import torch
 
-from helpers import build, episode
-from kshotbench import Method, Task
+from helpers import build, episode, noise_bank, plan
+from kshotbench import InputError, Method
 from kshotbench.methods.contract.discovery import entries
 
 BUILT_IN = {name: entry.cls for name, entry in entries().items() if "pretrained" not in name}
-ONLINE = Task(3, 0, (1, 16, 16), "online", 6)
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if ":" not in name])
@@ -27,7 +26,6 @@ def test_trained_methods_say_themselves_that_they_can_be_captured():
     "name,given,setting,values",
     [
         ("lstm-mann", {"start": "plain"}, "slot_lr", (0.1, 0.2)),
-        ("lstm-mann", {"cell": "gru"}, "start", ("slots", "labels")),
         ("lstm-mann", {"encoder": "pixels"}, "slot_lr", (0.1, 0.2)),
         ("meta-lstm", {"gates": "fixed"}, "forget_bias", (1, 2)),
         ("meta-lstm", {"gates": "fixed"}, "hidden", (1, 2)),
@@ -52,5 +50,12 @@ def test_an_ignored_setting_changes_nothing(name, given, setting, values):
     torch.testing.assert_close(outcome(first), outcome(second), rtol=0, atol=0)
 
 
-def test_slots_are_ignored_online():
-    assert {"start", "slot_lr"} <= build("lstm-mann", ONLINE).config.ignored(ONLINE).keys()
+@pytest.mark.parametrize(
+    "changes,protocol",
+    [({"cell": "gru"}, "episodic"), ({"depth": 2}, "episodic"), ({}, "online")],
+)
+def test_no_setting_takes_the_wiring_away_unannounced(changes, protocol):
+    with pytest.raises(InputError, match="start=slots needs"):
+        plan(noise_bank(), "lstm-mann:wired", changes=changes, protocol=protocol)
+    (bare,) = plan(noise_bank(), "lstm-mann", changes=changes, protocol=protocol)
+    assert bare.changed == list(changes)

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from helpers import build, needs_learn2learn
 from kshotbench import Task
+from kshotbench.bench.store.renamed import NEW_NAMES
 
 FILE = Path(__file__).with_name("weights-0.4.0.safetensors")
 TASK = Task(3, 2, (2, 16, 16), train_classes=4)
@@ -27,7 +28,8 @@ with safe_open(FILE, "pt") as file:
 )
 @torch.no_grad()
 def test_old_weights_give_their_old_logits(name):
-    model, prefix = build(name, TASK, **json.loads(SETTINGS[name])).eval(), f"{name}/"
+    now = NEW_NAMES.get(name, name)
+    model, prefix = build(now, TASK, **json.loads(SETTINGS[name])).eval(), f"{name}/"
     model.load_state_dict(
         {key.removeprefix(prefix): value for key, value in STORED.items() if key.startswith(prefix)}
     )

@@ -78,7 +78,7 @@ def speed(
 ) -> pd.DataFrame:
     """Time the cells of a suite, or some methods, untrained. There is a row for each phase.
 
-    With neither, it is every method under its bare name, and the models of public code. Each
+    With neither, it is every method trained end to end, and the models of public code. Each
     baseline runs at the same precision as ours, and the setting `precision` may be a list.
     """
     options = combined(settings, methods=methods, tasks=tasks, protocol=protocol)
@@ -102,7 +102,7 @@ def plan(
     for file in plugins:
         load_plugin(file)
     if not suite and "methods" not in given:
-        grids = {"": {"methods": bare_names(given.get("protocol", "episodic")), **given}}
+        grids = {"": {"methods": usual_methods(given.get("protocol", "episodic")), **given}}
         if dataset is None and given.keys() <= HOW:
             grids |= {name: {**own, **given} for name, own in PEERS.items()}
     wanted = given.get("precision")
@@ -118,9 +118,10 @@ def plan(
     return cells
 
 
-def bare_names(protocol: object) -> list[str]:
+def usual_methods(protocol: object) -> list[str]:
+    """Every method, in the form that trains its encoder too."""
     return [
-        name
+        f"{name}:end-to-end" if f"{name}:end-to-end" in entries() else name
         for name, entry in entries().items()
         if ":" not in name and not name.startswith("l2l-")
         if not entry.cls.outside_data and not entry.cls.unavailable()
