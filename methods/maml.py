@@ -22,25 +22,26 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from kshotbench.methods.contract.registry import register
+from kshotbench.methods.contract.registry import Values, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.families.inner_loop import Adapted
 from kshotbench.methods.families.learned_start import LearnedStart
-from kshotbench.methods.families.recipes import on_shared_encoder
+from kshotbench.methods.families.recipes import end_to_end, on_shared_encoder
 from kshotbench.methods.layers.splitting import split
 
 RECIPE = {"freeze_encoder": False, "norm": "fixed", "inner_lr": 0.1, "lr": 3e-4, "steps": 200}
+VARIANTS: dict[str, Values] = {
+    "first-order": {"second_order": False},
+    "anil": {"frozen": 4},
+    "meta-sgd": {"inner_rates": "learned"},
+}
 
 
 @register(
     "maml",
     on_shared_encoder(RECIPE),
-    variants={
-        "first-order": {"second_order": False},
-        "anil": {"frozen": 4},
-        "meta-sgd": {"inner_rates": "learned"},
-    },
-    standalone={"end-to-end": {}, "transductive": {"norm": "query"}},
+    VARIANTS,
+    standalone={**end_to_end({}, VARIANTS), "transductive": {"norm": "query"}},
 )
 class Maml(LearnedStart):
     class Config(LearnedStart.Config):

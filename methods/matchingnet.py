@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from kshotbench.methods.contract.base import Count, Task
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.metric import RECIPE, Metric
+from kshotbench.methods.families.recipes import end_to_end
 from kshotbench.methods.layers.cells import RecurrentLayer
 from kshotbench.methods.layers.ops import balancing_weights, cosine, full_precision, one_hot, widen
 
@@ -34,11 +35,11 @@ class Support(NamedTuple):
     """[B,1,S]. Added to the attention's logits, they give every class the same weight."""
 
 
+FCE = {"reads": 3, "train_ways": 20, "batch": 2}
+
+
 @register(
-    "matchingnet",
-    RECIPE,
-    variants={"fce": {"reads": 3, "train_ways": 20, "batch": 2, "lr": 1e-3}},
-    standalone={"end-to-end": {}},
+    "matchingnet", RECIPE, {"fce": {**FCE, "lr": 1e-3}}, standalone=end_to_end({}, {"fce": FCE})
 )
 class MatchingNet(Metric):
     class Config(Metric.Config):

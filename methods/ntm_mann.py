@@ -20,10 +20,10 @@ from torch import Tensor, nn
 
 from kshotbench.methods.contract.base import Task, Training
 from kshotbench.methods.contract.fusing import fused
-from kshotbench.methods.contract.registry import Recipe, Values, register
+from kshotbench.methods.contract.registry import Values, layered, register
 from kshotbench.methods.contract.search import Between
 from kshotbench.methods.contract.traces import note, tracing
-from kshotbench.methods.families.recipes import on_shared_encoder
+from kshotbench.methods.families.recipes import end_to_end, on_shared_encoder
 from kshotbench.methods.families.recurrent import SANTORO, Recurrent
 from kshotbench.methods.layers.cells import CellName, Hidden, RecurrentLayer
 from kshotbench.methods.layers.memory import Lrua, Memory, Ntm
@@ -81,10 +81,6 @@ def recipe(task: Task) -> Values:
     return {**enough_rows(task), "start": "random", "lr": 0.01, "batch": 32, "steps": 300}
 
 
-def end_to_end(changes: Values) -> Recipe:
-    return lambda task: {**enough_rows(task), **changes}
-
-
 ABLATIONS: dict[str, Values] = {
     "feedforward": {"controller": "feedforward"},
     "ntm": {"addressing": "ntm"},
@@ -98,9 +94,8 @@ ABLATIONS: dict[str, Values] = {
     variants={"wired": {"start": "wired"}, **ABLATIONS},
     standalone={
         "paper": PAPER,
-        "pixels": end_to_end({"encoder": "pixels"}),
-        "end-to-end": enough_rows,
-        **{f"end-to-end-{name}": end_to_end(changes) for name, changes in ABLATIONS.items()},
+        "pixels": layered(enough_rows, {"encoder": "pixels"}),
+        **end_to_end(enough_rows, ABLATIONS),
     },
 )
 class NtmMann(Recurrent[State]):

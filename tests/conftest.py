@@ -1,4 +1,8 @@
 import os
+
+# As in a worker. Torch reads it on import, and without it two threads crawl on busy cores.
+os.environ["GOMP_SPINCOUNT"] = "3000"
+
 import sys
 import threading
 from functools import partial

@@ -10,7 +10,7 @@ from kshotbench.bench.report.privacy import public
 from kshotbench.bench.spec.suite import Suite
 from kshotbench.bench.spec.tasks import NAME
 from kshotbench.bench.store.records import Cell, Record
-from kshotbench.bench.store.renamed import as_named_now
+from kshotbench.bench.store.renamed import name_now
 
 SUITE_DEFAULTS = {key: field.default for key, field in Suite.model_fields.items()}
 SETTLED_BY_A_MODEL = {"method", "seed", "steps", "validations", "validation_episodes", "test_curve"}
@@ -20,15 +20,14 @@ Option = tuple[str, object]
 
 def command(entry: Entry) -> str | None:
     """None for submitted answers, which no command of ours can give again."""
-    record = as_named_now(entry.first)
-    cell = record.cell
+    cell, record = entry.cell, entry.first
     if record.submitted:
         return None
     inputs = record.inputs or [("dataset", cell.dataset.name)]
     options: list[Option] = [
         *((name, value if name == "set" else public(value)) for name, value in inputs),
         *([("protocol", cell.protocol)] if cell.protocol != "episodic" else []),
-        ("method", cell.method),
+        ("method", name_now(record)),
         ("task", cell.task),
         *(("seed", seed.cell.seed) for seed in entry.records),
         *([("steps", cell.settings["steps"])] if _has_steps(cell) else []),
@@ -40,7 +39,7 @@ def command(entry: Entry) -> str | None:
         options = [option for option in options if option[0] not in SETTLED_BY_A_MODEL]
         changes = [change for change in changes if change[0] not in SETTLED_BY_A_MODEL]
     else:
-        changes += [(f"trials.{cell.method}", cell.trials)] if cell.trials else []
+        changes += [(f"trials.{name_now(record)}", cell.trials)] if cell.trials else []
         changes += _method_changes(record)
     options += [("set", f"{key}={_typed(value)}") for key, value in changes]
     words = (word for name, value in options for word in (f"--{name}", str(value)))
@@ -78,7 +77,7 @@ def _method_changes(record: Record) -> Iterator[Option]:
             keys.append(key)
     # Dots divide scopes, so the cell's task is the scope where the method's name cannot be.
     plain = re.fullmatch(r"[^.=]+", cell.method) and not NAME.fullmatch(cell.method)
-    scope = cell.method if plain and cell.method not in keys else cell.train_task or cell.task
+    scope = name_now(record) if plain and cell.method not in keys else cell.train_task or cell.task
     for key in keys:
         if key != "steps" or not _has_steps(cell):
             yield f"{scope}.{key}" if key in SUITE_DEFAULTS else key, public(cell.settings[key])

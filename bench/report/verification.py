@@ -16,7 +16,7 @@ from kshotbench.bench.report.statistics import LEVEL
 from kshotbench.bench.report.tables.layout import DASH, Table
 from kshotbench.bench.report.welch import t_quantile
 from kshotbench.bench.store.records import Record
-from kshotbench.bench.store.renamed import as_named_now
+from kshotbench.bench.store.renamed import name_now
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
@@ -124,7 +124,7 @@ def _name(entry: Entry) -> tuple[str, str, str, str]:
         entry.cell.dataset.name,
         entry.cell.protocol,
         entry.task,
-        as_named_now(entry.first).cell.method,
+        name_now(entry.first),
     )
 
 

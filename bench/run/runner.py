@@ -22,6 +22,7 @@ from kshotbench.bench.spec import settings, suite_files
 from kshotbench.bench.spec import suite as suites
 from kshotbench.bench.spec.overrides import combined
 from kshotbench.bench.store.records import path_of
+from kshotbench.bench.store.renamed import with_new_names
 from kshotbench.console import messages
 from kshotbench.errors import InputError, RunFailed
 from kshotbench.files import mark_results, sweep
@@ -188,6 +189,8 @@ def _overridden(
     """The suite under its options, and the options that are settings of the methods."""
     keys = suites.Suite.model_fields.keys() - {"steps"}
     written = name if isinstance(name, suites.Suite) else suite_files.read(name)
+    if written.format == 1:
+        options = with_new_names(dict(options))
     if counted := [key for key in options if key.startswith("trials.")]:
         trials = written.trials | {key.removeprefix("trials."): options[key] for key in counted}
         options = {key: options[key] for key in options if key not in counted} | {"trials": trials}

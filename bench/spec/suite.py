@@ -37,6 +37,8 @@ class Grid(BaseModel):
 class Suite(Grid, Options):
     methods: Names
     tasks: Names
+    format: Literal[1, 2] = 2
+    """A file that does not say is of format 1, in which bare names meant the end-to-end recipes."""
     dataset: str | Names | None = None
     """If none is named: Omniglot, or `glyphs` where Omniglot cannot be had."""
     test_dataset: str | Names | None = None

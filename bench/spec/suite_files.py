@@ -1,13 +1,20 @@
 """Finding and reading a suite: a built-in one by its name, or a TOML file."""
 
+import logging
+import re
 import tomllib
 from pathlib import Path
 
 from kshotbench.bench.spec.suite import Suite, validate
+from kshotbench.bench.store.renamed import with_new_names
 from kshotbench.datasets.catalog import DATASETS
 from kshotbench.errors import InputError, unknown
 
+log = logging.getLogger("kshotbench")
+
 BUILT_IN = Path(__file__).parents[1] / "suites"
+NEW_VARIANT = re.compile(r":(wired|end-to-end)\b")
+"""No suite of format 1 can name one."""
 
 
 def built_in() -> dict[str, Path]:
@@ -29,6 +36,14 @@ def read(suite: str | Path) -> Suite:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     for key in values.keys() & {"dataset", "test_dataset"}:
         values[key] = _from_folder(path.parent, values[key])
+    values.setdefault("format", 2 if NEW_VARIANT.search(str(values)) else 1)
+    if values["format"] == 1 and (renamed := with_new_names(values)) != values:
+        log.warning(
+            "%s is in format 1, so its methods run as their :end-to-end variants. "
+            "For the shared encoder, put the line `format = 2` at its top.",
+            path.name,
+        )
+        values = renamed
     return validate(Suite, values, path.name)
 
 

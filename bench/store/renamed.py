@@ -1,35 +1,37 @@
 """Before 0.6.0, a method's bare name meant the recipe that is now its `:end-to-end` variant."""
 
+from typing import Any
+
 from kshotbench.bench.store.records import Record
 
 BARE_NAMES = (
     *("lstm-mann", "ntm-mann", "meta-lstm", "finetune", "maml"),
     *("snail", "protonet", "matchingnet", "r2d2"),
 )
-VARIANTS = ("ntm-mann:feedforward", "ntm-mann:ntm", "ntm-mann:ntm-feedforward", "meta-lstm:sgd")
+VARIANTS = (
+    *("ntm-mann:feedforward", "ntm-mann:ntm", "ntm-mann:ntm-feedforward", "meta-lstm:sgd"),
+    *("maml:first-order", "maml:anil", "maml:meta-sgd", "matchingnet:fce"),
+)
 NEW_NAMES = {
     **{name: f"{name}:end-to-end" for name in BARE_NAMES},
     **{name: name.replace(":", ":end-to-end-") for name in VARIANTS},
 }
-SETTINGS_OF = {
-    "maml:first-order": ["second_order"],
-    "maml:anil": ["frozen"],
-    "maml:meta-sgd": ["inner_rates"],
-    "matchingnet:fce": ["reads", "train_ways", "batch"],
-}
-"""Variants whose former recipe has no name now, with the settings that make it."""
 
 
-def as_named_now(record: Record) -> Record:
-    """The record with the name and the changed settings that give its recipe in this release."""
-    cell, extra = record.cell, SETTINGS_OF.get(record.cell.method, [])
-    name = NEW_NAMES.get(cell.method.partition(":")[0] if extra else cell.method)
-    if not name or record.submitted or "recentre" in cell.settings:  # 0.6.0 added that setting.
-        return record
-    return record.model_copy(
-        update={
-            "cell": cell.model_copy(update={"method": name}),
-            "origin": record.origin.model_copy(update={"method": name}),
-            "changed": list(dict.fromkeys([*record.changed, *extra])),
-        }
-    )
+def name_now(record: Record) -> str:
+    """The name under which this release has the record's recipe."""
+    cell = record.cell
+    current = record.submitted or "recentre" in cell.settings  # 0.6.0 added that setting.
+    return cell.method if current else NEW_NAMES.get(cell.method, cell.method)
+
+
+def with_new_names(values: Any) -> Any:
+    """The contents of a suite of format 1, with each method under the name of its recipe now."""
+    if isinstance(values, list):
+        return list(map(with_new_names, values))
+    if not isinstance(values, dict):
+        return values
+    renamed = {NEW_NAMES.get(key, key): with_new_names(value) for key, value in values.items()}
+    if isinstance(methods := values.get("methods"), list | tuple):
+        renamed["methods"] = [NEW_NAMES.get(str(name), name) for name in methods]
+    return renamed

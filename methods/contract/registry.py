@@ -16,6 +16,16 @@ Recipe = Values | Callable[[Task], Values]
 M = TypeVar("M", bound=type[Method])
 
 
+def layered(*recipes: Recipe) -> Callable[[Task], dict[str, object]]:
+    """One recipe of several, in which a later one wins."""
+
+    def values(task: Task) -> dict[str, object]:
+        layers = (recipe(task) if callable(recipe) else recipe for recipe in recipes)
+        return {key: value for layer in layers for key, value in layer.items()}
+
+    return values
+
+
 class DuplicateName(InputError):
     pass
 
@@ -27,8 +37,7 @@ class Registration:
     recipes: tuple[Recipe, ...]
 
     def defaults(self, task: Task) -> dict[str, object]:
-        layers = (recipe(task) if callable(recipe) else recipe for recipe in self.recipes)
-        return {key: value for layer in layers for key, value in layer.items()}
+        return layered(*self.recipes)(task)
 
 
 Augment = Callable[[Tensor], Tensor]

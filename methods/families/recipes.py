@@ -1,7 +1,9 @@
-"""The recipe that gives every method the same pretrained encoder."""
+"""The recipe that gives every method the same pretrained encoder, and its alternative."""
+
+from collections.abc import Mapping
 
 from kshotbench.methods.contract.base import Task
-from kshotbench.methods.contract.registry import Recipe, Values
+from kshotbench.methods.contract.registry import Recipe, Values, layered
 
 DRAWINGS: Values = {
     "encoder": "resnet",
@@ -31,7 +33,10 @@ def shared_encoder(task: Task) -> Values:
 
 def on_shared_encoder(learner: Recipe) -> Recipe:
     """`shared_encoder`, with a learner's own settings on top."""
-    return lambda task: {
-        **shared_encoder(task),
-        **(learner(task) if callable(learner) else learner),
-    }
+    return layered(shared_encoder, learner)
+
+
+def end_to_end(base: Recipe, variants: Mapping[str, Values] | None = None) -> dict[str, Recipe]:
+    """The standalone variant `end-to-end`, and `end-to-end-NAME` for each variant on top of it."""
+    changed = {f"end-to-end-{name}": layered(base, own) for name, own in (variants or {}).items()}
+    return {"end-to-end": base, **changed}

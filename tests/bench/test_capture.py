@@ -39,7 +39,7 @@ CELLS = [
         for name in (
             "finetune:end-to-end",
             "protonet:end-to-end",
-            "matchingnet:fce",
+            "matchingnet:end-to-end-fce",
             "r2d2:end-to-end",
             "snail:end-to-end",
         )

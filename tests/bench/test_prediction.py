@@ -28,7 +28,14 @@ def trained(tmp_path_factory, served):
     root = tmp_path_factory.mktemp("trained")
     source = folder_of(root / "source", {f"c{index}": 5 for index in range(30)})
     mine = folder_of(root / "mine", dict.fromkeys("wxyz", 4), seed=1)
-    small = {"steps": 40, "episodes": 10, "validations": 1, "validation_episodes": 4}
+    small = {
+        "pretrain_steps": 30,
+        "pretrain_batch": 24,
+        "steps": 40,
+        "episodes": 10,
+        "validations": 1,
+        "validation_episodes": 4,
+    }
     frame = kshotbench.run(
         dataset=source, test_dataset=mine, methods=METHODS, tasks=["3w1s"], settings=small, out=root
     )

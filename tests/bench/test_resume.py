@@ -164,7 +164,8 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
     """KILLS=50 makes this the long form."""
     script, chance = serve_omniglot(mirror, pictures), random.Random(0)
     Path("s.toml").write_text(
-        'dataset = "omniglot"\nmethods = ["nearest", "ntm-mann:end-to-end", "finetune:end-to-end"]\ntasks = ["3w1s"]\n'
+        'dataset = "omniglot"\ntasks = ["3w1s"]\n'
+        'methods = ["nearest", "ntm-mann:end-to-end", "finetune:end-to-end"]\n'
         f"steps = {60 + 20 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
         "checkpoint_seconds = 0.1\nsettings.'finetune:end-to-end'.batch = 128"
     )

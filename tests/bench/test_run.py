@@ -27,7 +27,7 @@ def test_quick_without_omniglot_runs_on_glyphs_and_says_so(glyphs):
     assert outcome.status == 0
     assert "instead of Omniglot" in outcome.err
     out = Path("results/local/quick")
-    for text, count in ((outcome.out, 3), ((out / "leaderboard.md").read_text(), 5)):
+    for text, count in ((outcome.out, 3), ((out / "leaderboard.md").read_text(), 6)):
         titles = [line for line in text.splitlines() if ": glyphs" in line]
         assert len(titles) == count and all("SYNTHETIC" in title for title in titles)
     assert max(map(len, outcome.out.splitlines())) <= 80

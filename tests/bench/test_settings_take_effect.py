@@ -68,7 +68,9 @@ def test_a_cell_keeps_the_default_of_a_setting_that_it_ignores(glyphs):
 
 
 def test_a_suite_with_a_setting_for_no_cell_opens_and_says_so(glyphs, caplog):
-    Path("s.toml").write_text('methods = ["maml"]\ntasks = ["5w1s"]\nsettings.snail.lr = 0.1')
+    Path("s.toml").write_text(
+        'format = 2\nmethods = ["maml"]\ntasks = ["5w1s"]\nsettings.snail.lr = 0.1'
+    )
     assert len(cells("s.toml")) == 1 and "snail.lr has no effect" in caplog.text
 
 

@@ -10,6 +10,7 @@ from kshotbench.bench.spec import suite_files
 
 SUITE = """\
 dataset = "glyphs"
+format = 2
 methods = ["ntm-mann", "lstm-mann"]
 tasks = ["3w1s", "3w5s"]
 steps = 1

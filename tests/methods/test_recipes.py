@@ -1,5 +1,7 @@
 """The shared encoder's recipe, and the recentring of drawings."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch.nn.functional import interpolate, pad
@@ -7,6 +9,8 @@ from torch.nn.functional import interpolate, pad
 from helpers import noise_bank, plan, record
 from kshotbench.bench.report.commands import command
 from kshotbench.bench.report.labels import gather
+from kshotbench.bench.run.runner import prepare
+from kshotbench.bench.store.renamed import NEW_NAMES
 from kshotbench.methods.contract.discovery import entries
 from kshotbench.methods.layers.recentring import Recentre
 
@@ -38,6 +42,20 @@ def test_bare_and_wired_names_share_one_pretraining_and_only_wired_ones_are_hand
             assert (start in ("slots", "wired", "means", "zero")) == hand_built
 
 
+def test_a_suite_file_of_format_1_keeps_its_recipes_and_says_so(glyphs, caplog):
+    def cells(text, **options):
+        Path("s.toml").write_text(text)
+        found = prepare("s.toml", options, "glyphs", [], "cpu", 1, None).cells
+        return [(p.cell.method, p.cell.settings["encoder"], p.changes) for p in found]
+
+    text = 'methods = ["maml", "maml:anil"]\ntasks = ["3w1s"]\nsettings.maml.lr = 0.1\n'
+    assert cells("format = 2\n" + text)[0] == ("maml", "resnet", ["lr=0.1"]) and not caplog.text
+    old = [("maml:end-to-end", "small", ["lr=0.1"]), ("maml:end-to-end-anil", "small", [])]
+    assert cells(text) == old and "`format = 2`" in caplog.text
+    assert cells(text, methods=["maml"]) == old[:1]
+    assert all(name in entries() for pair in NEW_NAMES.items() for name in pair)
+
+
 def test_only_known_drawings_are_recentred(glyphs):
     names = [plan(b, "r2d2")[0].experiment.build().encoder.name for b in (glyphs, noise_bank())]
     assert names == ["resnet-16 (recentred)", "resnet-16"]
@@ -64,7 +82,7 @@ def test_what_follows_from_a_setting_is_listed_as_changed(glyphs, changes, follo
     [
         ("protonet", {}, "--method protonet:end-to-end "),
         ("ntm-mann:ntm", {}, "--method ntm-mann:end-to-end-ntm "),
-        ("maml:anil", {"frozen": 4}, "--set frozen=4"),
+        ("maml:anil", {}, "--method maml:end-to-end-anil "),
         ("protonet", {"recentre": True}, "--method protonet "),
     ],
 )

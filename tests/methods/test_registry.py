@@ -8,10 +8,11 @@ from kshotbench.bench.cell.experiment import is_trained
 from kshotbench.methods.contract.discovery import entries
 
 # `pretrained` needs a model, and test_pretrained.py audits it on one that it makes.
+# The code of `:end-to-end-NAME` is that of `:NAME`.
 NAMES = [
     pytest.param(name, marks=[needs_learn2learn] * name.startswith("l2l-"))
     for name in entries()
-    if not name.startswith("pretrained")
+    if not name.startswith("pretrained") and ":end-to-end-" not in name
 ]
 BARE = [name for name in NAMES if ":" not in name.values[0]]
 SHORT = {"episodes": 100, "queries": 5, "validations": 1, "validation_episodes": 4}

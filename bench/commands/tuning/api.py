@@ -149,7 +149,7 @@ class Tuning:
         earlier = {own.method.name: suite.trials.get(own.method.name, 0) for own in self.subjects}
         counts = {name: count + self.trials * (name in best) for name, count in earlier.items()}
         values = suite.model_copy(update={"trials": counts}).model_dump(exclude_defaults=True)
-        values |= self.run.data[0].sources
+        values |= {**self.run.data[0].sources, "format": 2}
         for key in self.run.data[0].sources:
             if values[key] not in DATASETS:
                 path = os.path.relpath(Path(values[key]).expanduser(), self.file.parent)
