@@ -77,7 +77,8 @@ def test_settings_that_are_named_like_keys_of_a_suite(planned, name):
     ],
 )
 def test_every_key_of_a_suite(planned, keys):
-    suite = 'format = 2\ndataset = "glyphs"\nmethods = ["lstm-mann", "nearest"]\ntasks = ["3w1s", "5w2s"]\n'
+    suite = 'format = 2\ndataset = "glyphs"\nmethods = ["lstm-mann", "nearest"]\n'
+    suite += 'tasks = ["3w1s", "5w2s"]\n'
     assert assert_commands_lead_back(planned, suite + keys) >= 4
 
 
