@@ -206,7 +206,9 @@ class Environment:
             say("Fetching the installer, uv (about 20 MB).")
             fetch = [*pip, "install", "--quiet", "--no-user", "--target", str(target), "uv"]
             calm = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_ROOT_USER_ACTION": "ignore"}
-            if subprocess.call([*fetch, "--constraint", PINS], cwd=ROOT, env=dict(os.environ, **calm)):
+            if subprocess.call(
+                [*fetch, "--constraint", PINS], cwd=ROOT, env=dict(os.environ, **calm)
+            ):
                 sys.exit("pip could not fetch uv. Check the network and pip's index settings.")
         return (
             shutil.which("uv", path=folders)
