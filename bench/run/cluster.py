@@ -18,7 +18,6 @@ from uuid import uuid4
 
 from distributed import Client, WorkerPlugin, get_worker
 
-import kshotbench
 from kshotbench.bench.run import ledger
 from kshotbench.bench.run.executors import Crew, Event, Executor, Work
 from kshotbench.bench.run.loaded_files import locate
@@ -26,7 +25,7 @@ from kshotbench.bench.run.worker_setup import Parcel, PluginFile
 from kshotbench.bench.run.workers import Done, Failed
 from kshotbench.datasets.bank import Pixels
 from kshotbench.errors import InputError
-from kshotbench.files import digest, replacing
+from kshotbench.files import digest, replacing, source_folders
 from kshotbench.methods.contract.libraries import is_library
 
 log = logging.getLogger("kshotbench")
@@ -36,9 +35,7 @@ MOST_IN_FLIGHT = 1000
 
 
 def version() -> str:
-    root = Path(kshotbench.__file__).parent
-    folders = [root, *(root / name for name in ("bench", "datasets", "methods"))]
-    files = {path for folder in folders for path in folder.rglob("*.py")}
+    files = {path for folder in source_folders() for path in folder.rglob("*.py")}
     return digest(sorted(path.read_text("utf-8") for path in files))
 
 

@@ -21,9 +21,8 @@ import safetensors
 import safetensors.numpy
 import safetensors.torch
 
-import kshotbench
 from kshotbench.bench.run import source_digest
-from kshotbench.files import cache_folder
+from kshotbench.files import cache_folder, source_folders
 from kshotbench.methods.contract.context import holding
 from kshotbench.methods.contract.libraries import is_library
 from kshotbench.methods.contract.plugins import PLUGINS, Plugin
@@ -154,8 +153,8 @@ def declare(file: str) -> None:
 
 
 def _harness_folders() -> list[Path]:
-    root = Path(kshotbench.__file__).parent
-    return [root, *((root / name).resolve() for name in ("bench", "datasets", "methods"))]
+    root, *parts = source_folders()
+    return [root, *map(Path.resolve, parts)]
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:

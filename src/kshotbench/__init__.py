@@ -4,6 +4,7 @@ Names are imported on first use, so that the command line and reports start with
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -73,3 +74,8 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'kshotbench' has no attribute {name!r}")
     return getattr(import_module(f"kshotbench.{_HOMES[name]}"), name)
+
+
+# A clone without symbolic links, as is usual on Windows, has text files in their place.
+if Path(__file__).with_name("bench").is_file():
+    __path__.append(str(Path(__file__).parents[2]))

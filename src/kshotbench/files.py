@@ -16,6 +16,8 @@ from uuid import uuid4
 
 from platformdirs import user_cache_path
 
+import kshotbench
+
 RESULTS_MARKER = ".kshotbench-results"
 """An empty file that tells the dataset readers that its folder holds results, not a class."""
 
@@ -23,6 +25,13 @@ _PARTIAL = re.compile(r"\.kshotbench-[0-9a-f]{32}\.partial")
 _RESULT_NAMES = re.compile(
     r"records|weights|checkpoints|failures|traces|figures|leaderboard\.\w+|curves\.png"
 )
+
+
+def source_folders() -> list[Path]:
+    """The package's folder and its three parts, which a checkout keeps outside it."""
+    roots = list(map(Path, kshotbench.__path__))
+    parts = (root / name for root in roots for name in ("bench", "datasets", "methods"))
+    return [roots[0], *filter(Path.is_dir, parts)]
 
 
 def usual_cache_folder() -> Path:
