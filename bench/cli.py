@@ -55,7 +55,7 @@ Protocol = Annotated[str | None, option("--protocol", "P", "episodic, sequential
 Steps = Annotated[int | None, option("--steps", "N", "Training steps a cell.")]
 Episodes = Annotated[int | None, option("--episodes", "N", "Test episodes a cell.")]
 Changes = Annotated[Many, option("--set", "KEY=VALUE", "A setting. Values with commas are swept.")]
-Device = Annotated[str | None, option("--device", "D", "cpu or cuda. Default: the best.")]
+Device = Annotated[str | None, option("--device", "D", "cpu, cuda or mps. Default: cuda or cpu.")]
 Jobs = Annotated[int | None, option("--jobs", "N", "Cells at once. Default: one a core.")]
 Scheduler = Annotated[str | None, option("--scheduler", "ADDRESS", "Run on a Dask cluster.")]
 Folders = Annotated[

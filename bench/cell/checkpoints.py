@@ -118,8 +118,8 @@ def _state(model: Method) -> Tensors:
 
 
 def _generators(model: Method) -> list[Any]:
-    on_gpu = any(parameter.is_cuda for parameter in model.parameters())
-    return [*host_generators(), torch.cuda.get_rng_state() if on_gpu else None]
+    on_gpu = any(not parameter.is_cpu for parameter in model.parameters())
+    return [*host_generators(), torch.get_device_module().get_rng_state() if on_gpu else None]
 
 
 def _restore_generators(python: Any, numpy: Any, cpu: Tensor, gpu: Tensor | None) -> None:
@@ -127,4 +127,4 @@ def _restore_generators(python: Any, numpy: Any, cpu: Tensor, gpu: Tensor | None
     np.random.set_state(numpy)
     torch.set_rng_state(cpu)
     if gpu is not None:
-        torch.cuda.set_rng_state(gpu)
+        torch.get_device_module().set_rng_state(gpu)

@@ -249,7 +249,8 @@ class Experiment:
             return score(model, feed, keys)
 
     def _own_randomness(self) -> AbstractContextManager[object]:
-        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+        kind = self.device.type
+        return torch.random.fork_rng([] if kind == "cpu" else [self.device], device_type=kind)
 
     def _feed(self, kind: type[Feed], task: Task, split: Split, queries: int, turn: bool) -> Feed:
         whole = self.test_bank if split == "test" else self.bank

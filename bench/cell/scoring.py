@@ -15,7 +15,7 @@ from kshotbench.methods.contract.base import Method, Task
 from kshotbench.methods.contract.per_image import looking_up
 from kshotbench.methods.layers.ops import one_hot
 
-PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 1800 * 28 * 28, "cuda": 20_000 * 28 * 28, "mps": 1800 * 28 * 28}
 IMAGES_DRAWN = 30_000
 """About as many images are drawn at once, as indices."""
 SMALLEST_INPUT = 16 * 16

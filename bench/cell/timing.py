@@ -156,8 +156,8 @@ def _mean(work: Call, device: torch.device, seconds: float, most: int) -> float:
     while not calls or (calls < most and perf_counter() - began < seconds):
         work()
         calls += 1
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
     return (perf_counter() - began) / calls
 
 

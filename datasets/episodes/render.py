@@ -8,7 +8,7 @@ from torch import Tensor
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.episodes.sampler import Draw
 
-PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28}
+PIXELS_AT_ONCE = {"cpu": 128 * 28 * 28, "cuda": 20_000 * 28 * 28, "mps": 1800 * 28 * 28}
 
 
 def pixels_in(shape: tuple[int, ...]) -> int:

@@ -21,7 +21,8 @@ class Totals:
 
     def add(self, name: str, value: Tensor | float) -> None:
         if name not in self.tensors:
-            self.tensors[name] = torch.zeros(2, dtype=torch.float64, device=self.device)
+            widest = torch.float32 if self.device.type == "mps" else torch.float64
+            self.tensors[name] = torch.zeros(2, dtype=widest, device=self.device)
         total, count = self.tensors[name]
         total.add_(value.detach().float().mean() if isinstance(value, Tensor) else value)
         count.add_(1)

@@ -58,8 +58,8 @@ def _adapting(experiment: Experiment, model: Method) -> Workload:
     def adapt() -> None:
         with feed.autocast():
             model.adapt(images, support.draw.labels)
-        if images.is_cuda:
-            torch.cuda.synchronize(images.device)
+        if not images.is_cpu:
+            torch.accelerator.synchronize(images.device)
 
     adapt()
     return Workload(adapt, 1, 1_000_000, experiment.device)
