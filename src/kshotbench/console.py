@@ -1,9 +1,11 @@
-"""Messages and progress bars, on standard error."""
+"""Messages and progress bars, on standard error or under a notebook's cell."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from time import monotonic
+from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -12,6 +14,7 @@ from rich.progress import (
     DownloadColumn,
     Progress,
     ProgressColumn,
+    TaskID,
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
@@ -24,6 +27,9 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 SECONDS_BETWEEN_LINES = 30
 """How often a download reports its progress where no bar can be drawn, as in a log file."""
+REDRAWS_PER_SECOND = 2
+NOTHING = {"text/html": "", "text/plain": ""}
+"""An empty output of a notebook's cell."""
 
 
 class _Handler(logging.Handler):
@@ -68,9 +74,47 @@ def download_progress(name: str, done: int, total: int | None) -> Iterator[Calla
         yield advance
 
 
+def display(*shown: object, **options: object) -> Any:
+    """IPython's `display`. Only a notebook calls it, so IPython is no dependency."""
+    return import_module("IPython.display").display(*shown, **options)
+
+
+def show_in_notebook(markdown: Callable[[], str]) -> None:
+    """Show some Markdown under the running cell. Outside a notebook, or if quiet, do nothing."""
+    if console.is_jupyter and log.isEnabledFor(logging.INFO):
+        display(dict.fromkeys(("text/markdown", "text/plain"), markdown()), raw=True)
+
+
+class _NotebookProgress(Progress):
+    """Bars that redraw one output of the cell in place. rich's own need ipywidgets for that."""
+
+    def start(self) -> None:
+        self.output, self.drawn = display(NOTHING, raw=True, display_id=True), monotonic()
+
+    def stop(self) -> None:
+        self.output.update(NOTHING, raw=True)
+
+    def refresh(self) -> None:
+        self.output.update(self.make_tasks_table(self.tasks))
+        self.drawn = monotonic()
+
+    def update(self, task_id: TaskID, **changes: Any) -> None:
+        super().update(task_id, **changes)
+        if monotonic() > self.drawn + 1 / REDRAWS_PER_SECOND:
+            self.refresh()
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        self.update(task_id, advance=advance)
+
+
 def _progress(*figures: ProgressColumn) -> Progress:
     shown = log.isEnabledFor(logging.INFO) and (console.is_terminal or console.is_jupyter)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), *figures)
-    return Progress(
-        *columns, console=console, transient=True, refresh_per_second=2, disable=not shown
+    kind = _NotebookProgress if shown and console.is_jupyter else Progress
+    return kind(
+        *columns,
+        console=console,
+        transient=True,
+        refresh_per_second=REDRAWS_PER_SECOND,
+        disable=not shown,
     )

@@ -58,6 +58,13 @@ class Figures:
             own: short(own) + f" ({kinds[own]})" * bool(kinds[own]) for own in self.labels
         }
 
+    def leaderboard(self, save: Save) -> None:
+        """The one figure that sums up a run."""
+        if against_seconds(self.entries):
+            self.seconds(self.entries, save)
+        else:
+            self.accuracy(save)
+
     def accuracy(self, save: Save) -> None:
         """With its interval, a panel for each task. Online, it is the accuracy at instance 2."""
         size = 3.5 + 2.2 * len(self.tasks), 1.5 + 0.36 * len(self.labels)

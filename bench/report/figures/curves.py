@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from kshotbench.bench.report.entries import Entry, group
 from kshotbench.bench.report.figures.drawing import (
@@ -23,7 +24,7 @@ from kshotbench.bench.report.figures.drawing import (
 )
 from kshotbench.bench.report.privacy import public
 from kshotbench.bench.report.tables.accuracy import INSTANCES
-from kshotbench.bench.store.records import Record
+from kshotbench.bench.store.records import Record, Trace
 
 ACROSS = 3
 DRAWN = (1, 2, 5, 10)
@@ -91,6 +92,15 @@ def _arrange(entries: Sequence[Entry]) -> Lines:
     return tasks | sweeps
 
 
+def has_curves(entries: Sequence[Entry]) -> bool:
+    return any(entry.first.history.curve for entry in entries)
+
+
+def training(entries: Sequence[Entry], save: Save) -> None:
+    """The curves of one dataset and protocol."""
+    (instances if entries[0].instances else learning)(entries, save)
+
+
 def learning(entries: Sequence[Entry], save: Save) -> None:
     """Held-out accuracy over training steps."""
     labels = [entry.label for entry in entries]
@@ -132,9 +142,23 @@ def instances(entries: Sequence[Entry], save: Save) -> None:
 def traces(entry: Entry, record: Record, save: Save) -> None:
     with _panels(save, len(record.traces), entry) as axes:
         for panel, trace in zip(axes, record.traces, strict=True):
-            values = pd.DataFrame(np.array(trace.columns).T, index=trace.row_names or None)
-            values.columns = pd.RangeIndex(1, len(trace.columns) + 1)
-            sns.heatmap(values, cmap="viridis", annot=values.size <= 30, fmt=".3f", ax=panel)
-            title = f"{record.cell.method}, {record.cell.task}\n{trace.title}"
-            panel.set(title=title, xlabel=trace.x, ylabel=trace.y)
-            panel.tick_params(axis="y", rotation=0)
+            trace_panel(panel, trace)
+            panel.set_title(f"{record.cell.method}, {record.cell.task}\n{trace.title}")
+
+
+def trace_panel(panel: Axes, trace: Trace, colour_bar: Axes | None = None) -> None:
+    """A heat map, or a line if the trace has one number for each step."""
+    values = pd.DataFrame(np.array(trace.columns).T, index=trace.row_names or None)
+    values.columns = pd.RangeIndex(1, len(trace.columns) + 1)
+    if len(values) == 1 and not trace.row_names:
+        panel.plot(values.columns, values.iloc[0], marker="o", markersize=4, color=PALETTE[0])
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if colour_bar:
+            colour_bar.remove()
+    else:
+        annotated = values.size <= 30
+        sns.heatmap(
+            values, cmap="viridis", annot=annotated, fmt=".3f", ax=panel, cbar_ax=colour_bar
+        )
+        panel.tick_params(axis="y", rotation=0)
+    panel.set(title=trace.title, xlabel=trace.x, ylabel=trace.y)

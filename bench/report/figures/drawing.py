@@ -34,16 +34,30 @@ MARKERS, DASHES = "osD^vP*X<>", ("", (4, 2), (1, 1.5), (5, 1.5, 1, 1.5))
 Save = Callable[[Figure], None]
 
 
+class InlineFigure(Figure):
+    """A notebook shows a plain `Figure` only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        with _theme():
+            return content(self, "png")
+
+
 @contextmanager
-def drawing(save: Save, width: float, height: float) -> Iterator[Figure]:
-    """A figure that is saved at the end of the block. It leaves no global state."""
+def _theme() -> Iterator[None]:
     with (
         sns.axes_style("whitegrid"),
         matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42}),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # A box stands in for it.
-        figure = Figure((width, height), dpi=120, layout="constrained")
+        yield
+
+
+@contextmanager
+def drawing(save: Save, width: float, height: float) -> Iterator[Figure]:
+    """A figure that is saved at the end of the block. It leaves no global state."""
+    with _theme():
+        figure = InlineFigure((width, height), dpi=120, layout="constrained")
         yield figure
         save(figure)
 
@@ -53,6 +67,13 @@ def content(figure: Figure, form: str) -> bytes:
     file = BytesIO()
     figure.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
     return file.getvalue()
+
+
+def kept(draw: Callable[[Save], None]) -> Figure:
+    """The figure itself, in place of a file."""
+    figures: list[Figure] = []
+    draw(figures.append)
+    return figures[0]
 
 
 def to_png(path: Path) -> Save:

@@ -27,11 +27,7 @@ def of_a_run(board: Board, out: Path) -> None:
             out / "figures" / f"{names.new(part, kind)}.png" if several else out / f"{kind}.png"
             for kind in ("leaderboard", "curves")
         )
-        figures = Figures(part, board)
-        if against_seconds(figures.entries):
-            figures.seconds(figures.entries, to_png(leaderboard))
-        else:
-            figures.accuracy(to_png(leaderboard))
+        Figures(part, board).leaderboard(to_png(leaderboard))
         drawn |= {leaderboard, learning} if of_training(part, learning, out) else {leaderboard}
     for stale in {out / "leaderboard.png", out / "curves.png"} - drawn:
         stale.unlink(missing_ok=True)
@@ -44,17 +40,16 @@ def of_training(part: Sequence[Entry], path: Path, out: Path) -> bool:
             file = out / "traces" / f"{record.cell.stem}.png"
             if not file.exists():
                 curves.traces(entry, record, to_png(file))
-    if not any(entry.first.history.curve for entry in part):
+    if not curves.has_curves(part):
         return False
-    draw = curves.instances if part[0].instances else curves.learning
-    draw(part, to_png(path))
+    curves.training(part, to_png(path))
     return True
 
 
 def of_a_report(board: Board, forms: Sequence[str]) -> Iterator[Picture]:
     names = _Names()
     for part in board.parts:
-        for kind, title, task, draw in _planned(Figures(part, board)):
+        for kind, title, task, draw in planned(Figures(part, board)):
             name = names.new(part, f"{kind} {task}")
             picture = Picture(name, f"{title}: {part[0].table}", task, {})
             draw(partial(_keep, picture, forms))
@@ -77,7 +72,7 @@ def _keep(picture: Picture, forms: Sequence[str], figure: Figure) -> None:
         figure.set_layout_engine("none")  # It is laid out by now.
 
 
-def _planned(figures: Figures) -> Iterator[tuple[str, str, str, Callable[[Save], None]]]:
+def planned(figures: Figures) -> Iterator[tuple[str, str, str, Callable[[Save], None]]]:
     for task, own in figures.tasks.items():
         if against_seconds(own):
             title = f"Accuracy against seconds of training at {task}"
