@@ -13,6 +13,8 @@ import pandas as pd
 from kshotbench.bench.cell.hardware import choose_device, environments, usual_jobs
 from kshotbench.bench.report.api import Leaderboard
 from kshotbench.bench.report.selection import RESULTS
+from kshotbench.bench.report.tables.overview import tables
+from kshotbench.bench.report.writers.formats import markdown
 from kshotbench.bench.run import data_plan, grid, memory_plan
 from kshotbench.bench.run.execution import Execution, note_files_of_records, set_aside
 from kshotbench.bench.run.executors import Crew, Executor, InThisProcess, Local
@@ -22,7 +24,7 @@ from kshotbench.bench.spec import settings, suite_files
 from kshotbench.bench.spec import suite as suites
 from kshotbench.bench.spec.overrides import combined
 from kshotbench.bench.store.records import path_of
-from kshotbench.console import messages
+from kshotbench.console import messages, show_in_notebook
 from kshotbench.errors import InputError, RunFailed
 from kshotbench.files import mark_results, sweep
 from kshotbench.methods.contract.discovery import load_plugin
@@ -75,6 +77,7 @@ def run(
     with messages(quiet):
         plan = prepare(suite, options, dataset, plugins, device, jobs, out, scheduler, model)
         board = plan.execute(force, debug)
+        show_in_notebook(lambda: markdown(tables(board, brief=True)))
     if board.failures:
         raise RunFailed("\n".join(map(str, board.failures)))
     return board.frame

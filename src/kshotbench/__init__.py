@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from kshotbench.bench.commands.exchange import episodes as episodes
     from kshotbench.bench.commands.exchange import submit as submit
     from kshotbench.bench.commands.load import load as load
+    from kshotbench.bench.commands.plot_episode import plot_episode as plot_episode
     from kshotbench.bench.commands.predict import predict as predict
     from kshotbench.bench.commands.speed.api import speed as speed
     from kshotbench.bench.commands.tuning.api import tune as tune
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.report.comparison import compare as compare
+    from kshotbench.bench.report.figures.api import plot as plot
     from kshotbench.bench.report.learning_curves import curves as curves
     from kshotbench.bench.report.verification import verify as verify
     from kshotbench.bench.run.runner import run as run
@@ -55,6 +57,8 @@ _HOMES = {
     "fused": "methods.contract.fusing",
     "load": "bench.commands.load",
     "per_image": "methods.contract.per_image",
+    "plot": "bench.report.figures.api",
+    "plot_episode": "bench.commands.plot_episode",
     "predict": "bench.commands.predict",
     "register": "methods.contract.registry",
     "register_augmentation": "methods.contract.registry",
