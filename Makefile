@@ -13,7 +13,7 @@ QUICK_TESTS := tests/test_docs.py
 # Colab names a matplotlib backend that only its own Python has.
 unexport MPLBACKEND
 
-.PHONY: bench leaderboard notebooks publish dev test test-quick speed lint learn2learn
+.PHONY: bench leaderboard notebooks publish dev test test-quick test-lowest speed lint learn2learn
 
 bench: $(VENV)/.core
 	@$(BIN)/kshotbench run $(ARGS)
@@ -36,6 +36,10 @@ test: dev
 
 test-quick: dev
 	$(BIN)/pytest --quiet $(QUICK_TESTS) $(ARGS)
+
+# The lowest versions that pyproject.toml allows, in an environment of their own.
+test-lowest:
+	$(MAKE) test VENV=.venv-lowest INSTALL_OPTIONS=--lowest
 
 # The allocator's settings must be there from a process's start, as they are for a run's workers.
 speed: dev
@@ -62,6 +66,6 @@ $(VENV)/.notebooks: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt
-	@$(INSTALL) dev dask onnx parquet tensorboard timm tune
+	@$(INSTALL) $(INSTALL_OPTIONS) dev dask onnx parquet tensorboard timm tune
 	@$(TORCHVISION) >&2
 	@touch $@ $(VENV)/.core

@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--torch", metavar="BUILD", help="cpu, cu126 or cu130, if not the usual")
     parser.add_argument("--venv", type=Path, default=ROOT / ".venv", help="another folder")
     parser.add_argument("--dry-run", action="store_true", help="only say how large it would be")
+    parser.add_argument("--lowest", action="store_true", help="the lower bounds, not the pins")
     options = parser.parse_args()
     if obstacle := obstacle_on(platform.system(), platform.machine(), system_version()):
         sys.exit(f"{obstacle} Use Google Colab, as docs/installing.md shows.")
@@ -67,7 +68,9 @@ def main() -> None:
         build_of(installed["torch"]) if "torch" in installed else build_for(nvidia_cards())
     )
     no_index = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    sources, wheels = environment.plan(options.extras, build, no_index)
+    wanted = [f"--extra={name}" for name in options.extras]
+    wanted.append("--resolution=lowest-direct" if options.lowest else f"--constraints={PINS}")
+    sources, wheels = environment.plan(wanted, build, no_index)
     found = build_of(wheels["torch"].version)
     if found != build:
         if options.torch:
@@ -224,34 +227,34 @@ class Environment:
         return {package["name"]: package["version"] for package in listing}
 
     def plan(
-        self, extras: list[str], build: str, no_index: bool
+        self, wanted: list[str], build: str, no_index: bool
     ) -> tuple[list[str], dict[str, Wheel]]:
         """uv's options for where to look, and what it finds there.
 
         PyTorch's own index is asked only if the environment's sources lack the wanted build.
         """
-        say("Looking up the tested versions.")
+        say("Looking up the packages.")
         sources = ["--no-index"] if no_index else []
         try:
-            wheels = self._resolve(extras, sources)
+            wheels = self._resolve(wanted, sources)
         except LookupError as error:
-            sys.exit(f"Could not look them up. Check the network and the index settings. {error}")
+            sys.exit(f"Could not look them up. Check the extras' names and the network. {error}")
         if no_index or build_of(wheels["torch"].version) == build:
             return sources, wheels
         try:
-            return [f"--torch-backend={build}"], self._resolve(extras, [f"--torch-backend={build}"])
+            pytorchs = [f"--torch-backend={build}"]
+            return pytorchs, self._resolve(wanted, pytorchs)
         except LookupError:
             return sources, wheels
 
-    def _resolve(self, extras: list[str], sources: list[str]) -> dict[str, Wheel]:
+    def _resolve(self, wanted: list[str], sources: list[str]) -> dict[str, Wheel]:
         """pip is among the packages, so that users can add others in the usual way."""
         import tomllib
 
-        command = self._command("compile", "pyproject.toml", "-", "--constraints", PINS, *sources)
+        command = self._command("compile", "pyproject.toml", "-", *wanted, *sources)
         command += ["--quiet", "--only-binary=:all:", "--format=pylock.toml"]
-        command += [f"--extra={name}" for name in extras]
         result = subprocess.run(
-            command, input="pip", capture_output=True, encoding="utf-8", cwd=ROOT
+            command, input="pip>=23.2", capture_output=True, encoding="utf-8", cwd=ROOT
         )
         if result.returncode:
             raise LookupError("uv: " + " ".join(result.stderr.split()))

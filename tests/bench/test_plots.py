@@ -1,0 +1,33 @@
+"""`plot`, on made-up records. The notebooks' tests run it and `plot_episode` on real ones."""
+
+import pytest
+
+import kshotbench
+from helpers import simulated, store_all
+from kshotbench import InputError
+
+
+@pytest.fixture(autouse=True)
+def records(isolated):
+    store_all([*simulated("good", 90, seeds=1), *simulated("poor", 60, seeds=1)])
+
+
+def test_a_figure_has_the_records_values_and_shows_itself():
+    (figure,) = kshotbench.plot(kind="accuracy", methods="poor")
+    (bar,) = figure.axes[0].patches
+    assert bar.get_width() == pytest.approx(kshotbench.report(methods="poor")["accuracy"].item())
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "call,options,words",
+    [
+        ("plot", {"kind": "curve"}, "Did you mean 'curves'"),
+        ("plot", {"kind": "traces"}, "They give: leaderboard"),
+        ("plot_episode", {"method": "god"}, "Did you mean 'good'"),
+        ("plot_episode", {"method": "good", "episode": 200}, "Give 0 to 199"),
+    ],
+)
+def test_bad_input_gets_one_line(call, options, words):
+    with pytest.raises(InputError, match=words):
+        getattr(kshotbench, call)(**options)
