@@ -78,7 +78,7 @@ def episodes(
     )
     arrays = _arrays(experiment) | {"about": np.array(about.model_dump_json())}
     with replacing(path) as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
     return path
 
 
