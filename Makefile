@@ -8,7 +8,13 @@ INSTALL := $(PYTHON) install.py --venv $(VENV)
 ADD := $(BIN)/python -m pip install --quiet --no-deps
 # learn2learn and timm import torchvision. PyPI's fails to import beside a CPU build of torch.
 TORCHVISION := $(BIN)/python -c "import torchvision" 2>/dev/null || $(ADD) torchvision==0.16.2
-QUICK_TESTS := tests/test_docs.py
+# The files that take a few seconds each.
+QUICK_TESTS := tests/test_docs.py tests/test_files.py \
+	$(patsubst %,tests/datasets/test_%.py,bank catalog download own sampler vectors) \
+	$(patsubst %,tests/methods/test_%.py,encoders fast_paths gradient_methods memory \
+		other_methods settings stored_weights uneven_shots) \
+	$(patsubst %,tests/bench/test_%.py,commands hardware listing pinned_scores report \
+		report_contents stored_formats suite training)
 
 # Colab names a matplotlib backend that only its own Python has.
 unexport MPLBACKEND

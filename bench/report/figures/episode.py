@@ -43,7 +43,7 @@ def episode(
     """The support set is on the left and the queries on the right. `probabilities` are [Q,N]."""
     strip = max(PANEL_WIDTH * rows / across for rows, across in (support.grid, queries.grid))
     panels = max(len(support.traces), len(queries.traces) + 1)
-    heights = [0.75 * strip, *[0.75 * PANEL_HEIGHT] * panels]
+    heights = [strip, *[0.8 * PANEL_HEIGHT] * panels]
     with drawing(save, 2 * PANEL_WIDTH, 0.8 + strip + PANEL_HEIGHT * panels) as figure:
         figure.suptitle(title)
         widths = [1, COLOUR_BAR] * 2
