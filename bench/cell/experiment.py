@@ -15,7 +15,7 @@ from kshotbench.bench.cell import acceleration
 from kshotbench.bench.cell.checkpoints import Checkpoint
 from kshotbench.bench.cell.frozen_features import FrozenFeatures
 from kshotbench.bench.cell.protocols import PROTOCOLS, Episodic, Feed, Flat, Grouped
-from kshotbench.bench.cell.scoring import episodes_at_once, score
+from kshotbench.bench.cell.scoring import Watch, episodes_at_once, score
 from kshotbench.bench.cell.training import Trainer, train
 from kshotbench.bench.cell.usable_classes import serving, ways_for_every_class, with_at_least
 from kshotbench.bench.spec.tasks import Shape
@@ -216,8 +216,8 @@ class Experiment:
     def validate(self, model: Method) -> Scores:
         return self._score(model, "val", self.cell.validation.episodes)
 
-    def test(self, model: Method) -> Scores:
-        return self._score(model, "test", self.cell.test.episodes)
+    def test(self, model: Method, watch: Watch | None = None) -> Scores:
+        return self._score(model, "test", self.cell.test.episodes, watch)
 
     def held_out(self, split: Split, count: int) -> tuple[Feed, Keys]:
         """The first `count` validation or test episodes, which no method or seed has a say in."""
@@ -241,12 +241,12 @@ class Experiment:
     def _compiled(self) -> dict[tuple[Split, int], bool]:
         return {}
 
-    def _score(self, model: Method, split: Split, count: int) -> Scores:
+    def _score(self, model: Method, split: Split, count: int, watch: Watch | None = None) -> Scores:
         with self._own_randomness():
             feed, keys = self.exam(model, split, count)
             # A method that draws random numbers gets the same ones whatever ran before.
             torch.manual_seed(self.cell.seed)
-            return score(model, feed, keys)
+            return score(model, feed, keys, watch=watch)
 
     def _own_randomness(self) -> AbstractContextManager[object]:
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
@@ -257,7 +257,7 @@ class Experiment:
         if kind is Flat:
             bank = whole
         elif kind is Episodic and split == "test":
-            bank = with_at_least(whole, task.shots + queries)
+            bank = with_at_least(whole, task.shots, queries)
         elif kind is Episodic and split == "val":  # It may have fewer classes than the task.
             bank = serving(whole, Shape(ways=2, shots=task.shots), queries)
         else:

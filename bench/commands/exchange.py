@@ -29,7 +29,14 @@ from kshotbench.files import mark_results, replacing
 from kshotbench.methods.contract.base import Method
 from kshotbench.methods.contract.discovery import entries
 
-SETTINGS = {"episodes", "queries", "eval_seed", "test_dataset", *Options.model_fields}
+SETTINGS = {
+    "episodes",
+    "queries",
+    "eval_seed",
+    "test_dataset",
+    "all_classes",
+    *Options.model_fields,
+}
 """The keys of a suite that decide the test episodes."""
 MOST_BYTES = 4 * 2**30
 EPISODES_AT_ONCE = 1000
@@ -47,6 +54,8 @@ class About(Stored):
 
 def _plan(dataset: str, task: str, settings: Mapping[str, object]) -> Planned:
     suite = Suite(methods=["nearest"], tasks=[task], precision="float32")
+    if "test_dataset" not in settings:  # The other program may train on the training classes.
+        settings = {"all_classes": False, **settings}
     cells = prepare(suite, settings, dataset, [], "cpu", 1, Path()).cells
     if len(cells) > 1:
         raise InputError("An episodes file holds one dataset. Give one test_dataset.")

@@ -14,6 +14,7 @@ from kshotbench.bench.run.code import Code
 from kshotbench.bench.run.data_plan import Data
 from kshotbench.bench.run.feasibility import Feasibility, check_protocol
 from kshotbench.bench.run.fingerprint import SCORING_VERSION
+from kshotbench.bench.run.model_images import ModelImages, images_of
 from kshotbench.bench.run.resolving import Resolved, resolve
 from kshotbench.bench.run.worker_setup import Setup
 from kshotbench.bench.spec import settings
@@ -120,6 +121,7 @@ class Planner:
     ) -> None:
         self.suite, self.device, self.code = suite, device, Code(out)
         self.compute, self.feasibility = choose_compute(device, suite), checks or Feasibility()
+        self.images = ModelImages(suite.options())
         self.resolved: list[Resolved] = []
         """Of every cell so far, to tell which settings had an effect."""
 
@@ -129,8 +131,9 @@ class Planner:
             resolved = resolve(method, fixed or shape, values, data.bank, suite.protocol)
             self.resolved.append(resolved)
             learns = is_trained(resolved.config) or is_pretrained(resolved.config)
+            shown = self.images.of(data, method.cls, resolved.config)
             for seed in suite.seeds:
-                experiment = self.experiment(resolved, shape, seed, data)
+                experiment = self.experiment(resolved, shape, seed, shown)
                 if learns and fixed:
                     experiment = experiment.changed(train_task=fixed)
                 self.feasibility.check(experiment, resolved.changed)
@@ -150,6 +153,7 @@ class Planner:
         cell = Cell(
             dataset=data.dataset,
             test_dataset=data.test_bank.name if data.test_bank else None,
+            images=images_of(data),
             protocol=suite.protocol,
             task=shape,
             method=resolved.method.name,
@@ -193,7 +197,7 @@ class Planner:
     def _file_name(self, stage: Experiment, start: str | None = None) -> str:
         """A digest of all that decides a training. What it is later tested on does not."""
         cell = stage.cell
-        parts = {"protocol", "task", "seed", "validation", "compute"}
+        parts = {"protocol", "task", "seed", "validation", "compute", "images"}
         parts |= {"dataset", "test"} if cell.validation.test_curve else set()
         key = digest(
             *(SCORING_VERSION, stage.bank.digest, start),
@@ -209,4 +213,5 @@ def exam_of(suite: Suite, bank: Bank, shape: Shape) -> Test:
     if suite.protocol == "episodic":
         insist = suite.queries != Suite.model_fields["queries"].default
         queries = queries_in_a_test(bank, shape, suite.queries, insist)
-    return Test(episodes=suite.episodes, queries=queries, seed=suite.eval_seed, traces=suite.traces)
+    test = Test(episodes=suite.episodes, queries=queries, seed=suite.eval_seed, traces=suite.traces)
+    return test.model_copy(update={"by_class": True}) if suite.by_class else test

@@ -142,6 +142,7 @@ def origin_of(experiment: Experiment, chosen: Mapping[str, float]) -> Origin:
         inverted=bank.inverted,
         filtered=bank.filtered,
         value_range=bank.value_range,
+        framing=bank.framing,
         columns=bank.columns,
         dataset=describe(bank),
         seed=cell.seed,
