@@ -375,18 +375,48 @@ def data(
 
 
 @command()
+def fit(
+    data: Annotated[Path, typer.Argument(metavar="DIR", help="A folder a class, or any dataset.")],
+    out: Annotated[
+        list[Path], option("--out", "FILE", "FILE.safetensors or FILE.onnx. Repeat for both.")
+    ],
+    encoders: Annotated[
+        Many, option("--encoder", "E", "hub:NAME or pixels. Repeat to compare more.")
+    ] = None,
+    changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as false_rejections=1.")] = None,
+    device: Device = None,
+) -> None:
+    """Make a classifier of your own classes, and report how good it is."""
+    from kshotbench.bench.commands.fit import api, report
+
+    settings = parse_changes(changes)
+    classifier = api.fit(data, out, encoders=encoders or [], settings=settings, device=device)
+    print(report.for_terminal(classifier, _styled()), end="")
+
+
+@command()
 def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_DIR...", help="What to label.")],
-    model: Annotated[Path, option("--model", "RUN", "Weights, a record, or a folder of one run.")],
-    support: Annotated[Path, option("--support", "DIR", "Examples, in a folder for each class.")],
+    model: Annotated[
+        Path, option("--model", "FILE", "From `fit`. Or weights, a record, or a run's folder.")
+    ],
+    support: Annotated[
+        Path | None, option("--support", "DIR", "For a run: examples, in a folder for each class.")
+    ] = None,
+    top: Annotated[int, option("--top", "N", "Give the N likeliest labels.")] = 1,
+    distance: Annotated[bool, option("--distance", "", "Give what decides `known`.")] = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Label images with a trained run. It prints path, label and probability as CSV."""
+    """Label images with a fitted classifier or a trained run. It prints CSV."""
     from kshotbench.bench.commands.predict import predict as label
     from kshotbench.bench.report.writers.formats import csv
 
-    frame = label(model, support, images, plugins=plugins or [], device=device)
+    frame = label(
+        model, support, images, top=top, distance=distance, plugins=plugins or [], device=device
+    )
+    if "known" in frame:
+        frame["known"] = frame["known"].map({True: "true", False: "false"})
     print(csv(frame), end="")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median_high
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,12 @@ from numpy.typing import NDArray
 from kshotbench.errors import InputError
 from kshotbench.files import cache_folder, digest, usual_cache_folder
 
+if TYPE_CHECKING:
+    from kshotbench.datasets.io.pictures import Preparation
+
+Framing = Literal["stretch", "pad", "crop"]
+"""How a picture gets another shape: it is stretched, or stays undistorted and is either padded
+with grey or cut down to its centre."""
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
@@ -32,11 +38,24 @@ class Pixels:
     takes at most one image from a set. Empty if every image stands alone."""
     placeholder: bool = False
     """Whether there is no file, and every row is the same noise. That is enough to plan a run."""
+    queries: tuple[int, ...] = ()
+    """For each class, how many of its last sets come from the user's own test split. A test episode
+    takes its queries from those, and its examples from the rest. Empty without such a split."""
+    absent: tuple[int, ...] = ()
+    """The indices of classes whose rows the file leaves out, because they are never shown."""
 
     @cached_property
     def distinct(self) -> tuple[int, ...]:
         """How many images each class can give to one episode."""
         return tuple(map(len, self.copies)) or self.counts
+
+    @cached_property
+    def query_rows(self) -> tuple[int, ...]:
+        """`queries`, in rows."""
+        if not (self.copies and self.queries):
+            return self.queries
+        pairs = zip(self.copies, self.queries, strict=True)
+        return tuple(sum(sizes[len(sizes) - count :]) for sizes, count in pairs)
 
     @property
     def path(self) -> Path:
@@ -62,6 +81,22 @@ class Pixels:
 
 
 @dataclass(frozen=True)
+class Originals:
+    """Where a bank's images came from, so that they can be prepared again in another way."""
+
+    path: str
+    options: str
+    """Those that it was read with, as JSON."""
+    key: str
+    """A digest that changes whenever the files do."""
+    places: tuple[int, ...]
+    """For each row of the bank, its place in the dataset's listing."""
+    longest_side: int
+    all_square: bool
+    channels: int
+
+
+@dataclass(frozen=True)
 class Bank:
     name: str
     pixels: Pixels
@@ -77,11 +112,19 @@ class Bank:
     inverted: bool = False
     filtered: bool = True
     value_range: tuple[float, float] | None = None
-    """These three are as in `Preparation`."""
+    framing: Framing = "stretch"
+    """These four are as in `Preparation`."""
     columns: tuple[str, ...] = ()
     """For vectors that came from a table, the titles of their numbers."""
     left_out: frozenset[int] = frozenset()
     """The indices of classes that are stored, but are members of no split."""
+    users_own: bool = False
+    """Whether it is a user's sample of images, and no fixed benchmark."""
+    dealt: bool = False
+    """Whether its classes were dealt into splits here, because it came with no split by class."""
+    originals: Originals | None = None
+    stands_for: Pixels | None = None
+    """If `pixels` were prepared anew for one model: the usual ones, which identify the dataset."""
 
     @cached_property
     def digest(self) -> str:
@@ -89,10 +132,11 @@ class Bank:
 
         Leaving classes out changes it.
         """
-        pixels = self.pixels
+        pixels = self.stands_for or self.pixels
         layout = (self.splits, self.turned, self.groups, self.photos)
         parts = [pixels.digest, pixels.image_shape, pixels.classes, pixels.counts, layout]
         optional = {"copies": pixels.copies, "left_out": sorted(self.left_out)}
+        optional |= {"queries": pixels.queries}
         return digest(*parts, *(item for item in optional.items() if item[1]))
 
     @property
@@ -104,6 +148,34 @@ class Bank:
         left_out = self.left_out.union(classes)
         return self if left_out == self.left_out else replace(self, left_out=left_out)
 
+    def showing(self, pixels: Pixels, how: "Preparation") -> "Bank":
+        """The same dataset, whose images were prepared in another way."""
+        changed = replace(self, inverted=how.inverted, filtered=how.filtered, framing=how.framing)
+        return replace(changed, pixels=pixels, stands_for=self.stands_for or self.pixels)
+
+    def all_tested(self) -> "Bank":
+        return replace(self, splits=("test",) * len(self.splits))
+
+    def pooled(self) -> "Bank":
+        """The bank without the user's split by image, for a protocol that has no query set."""
+        pixels = self.pixels
+        return replace(self, pixels=replace(pixels, queries=())) if pixels.queries else self
+
+    def is_split_by_image(self, split: Split) -> bool:
+        """Only a test keeps the user's examples and queries apart. Training pools them."""
+        return split == "test" and bool(self.pixels.queries)
+
+    def queries_of(self, index: int, shots: int) -> int:
+        """How many queries a class can give beside so many examples. It is below 1 for none."""
+        size = self.pixels.distinct[index]
+        if not self.is_split_by_image(self.splits[index]):
+            return size - shots
+        queries = self.pixels.queries[index]
+        return queries if size - queries >= shots else 0
+
+    def fewest_queries(self, split: Split, shots: int) -> int:
+        return min((self.queries_of(i, shots) for i in self._members[split]), default=-shots)
+
     def too_small(self, shots: int, queries: int, ways: int = 2) -> list[int]:
         """The indices of the classes that a task does better without.
 
@@ -111,13 +183,14 @@ class Bank:
         class is too small if it gives none, or under half of what the split's median class gives.
         The `ways` largest classes of a split always stay, for `require` to judge.
         """
-        sizes, small = self.pixels.distinct, []
+        small = []
         for split in SPLITS:
-            members = sorted(self.members(split), key=lambda index: -sizes[index])
-            offers = [min(queries, sizes[i] - shots) for i in members if sizes[i] > shots]
+            spare = {index: self.queries_of(index, shots) for index in self.members(split)}
+            members = sorted(spare, key=lambda index: -spare[index])
+            offers = [min(queries, spare[i]) for i in members if spare[i] > 0]
             if offers:
                 typical = median_high(offers)
-                small += [i for i in members[ways:] if 2 * (sizes[i] - shots) < typical]
+                small += [i for i in members[ways:] if 2 * spare[i] < typical]
         return sorted(small)
 
     def serving(self, shots: int, queries: int, ways: int = 2) -> "Bank":
@@ -129,11 +202,18 @@ class Bank:
         pixels = self.pixels
         ordered = sorted(classes, key=lambda index: (pixels.distinct[index], index))
         names = [
-            f"{pixels.classes[index]} has {pixels.distinct[index]}"
+            f"{pixels.classes[index]} has {self._size_of(index)}"
             + " apart from near copies" * (pixels.distinct[index] < pixels.counts[index])
             for index in ordered[:most]
         ]
         return ", ".join(names) + f", and {len(ordered) - most:,} more" * (len(ordered) > most)
+
+    def _size_of(self, index: int) -> str:
+        size = self.pixels.distinct[index]
+        if not self.is_split_by_image(self.splits[index]):
+            return str(size)
+        queries = self.pixels.queries[index]
+        return f"{size - queries} for examples and {queries} for queries"
 
     def members(self, split: Split) -> list[int]:
         return list(self._members[split])
@@ -172,11 +252,12 @@ class Bank:
         if ways > (classes := self.most_ways(split, turn)):
             absent = [index for index in self.left_out if self.splits[index] == split]
             note = f" without those left out ({self.name_classes(absent, 3)})" if absent else ""
+            few = self.dealt and len(self.splits) >= ways and len(set(self.splits)) > 1
             raise InputError(
                 f"An episode needs {ways} classes, but {where} allows {classes}{note}. "
-                "Use fewer ways."
+                + ("Use fewer ways, or give it as --test-dataset." if few else "Use fewer ways.")
             )
-        if small := [i for i in self.members(split) if self.pixels.distinct[i] < images]:
+        if small := [i for i in self.members(split) if self.queries_of(i, images - 1) < 1]:
             raise InputError(
                 f"An episode needs {images} images of each class, queries included, but in {where} "
                 f"{self.name_classes(small, 3)}. Use fewer shots, or add images."

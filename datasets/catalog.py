@@ -28,7 +28,7 @@ BUILT_IN: dict[str, Callable[[], Bank]] = {
 DATASETS: dict[str, Callable[[], object]] = dict(BUILT_IN)
 """The built-in datasets, and those that plugins registered."""
 HOMEWORK_FILES = ("omniglot_resized", "omniglot_resized.zip")
-READING_OPTIONS = {*COLUMN_OPTIONS, "group_pattern", "keep_duplicates"}
+READING_OPTIONS = {*COLUMN_OPTIONS, "group_pattern", "keep_duplicates", "pool_splits"}
 """These say how to read a user's data, so a dataset that is already a bank has no use for them."""
 USUAL = Options()
 
@@ -69,23 +69,38 @@ def load(
     it: the run's other datasets and test datasets.
     """
     name, source = _resolve(dataset)
+    _refuse_unused(name, source, options, beside)
+    return adjusting.adjusted(_read(name, source, options, planning), options, planning)
+
+
+def _refuse_unused(
+    name: str | None, source: object, options: Options, beside: Sequence[object]
+) -> None:
     unused = _unused(source, options)
     for other in beside:
         unused = unused and unused & _unused(_resolve(other)[1], options)
     if unused:
         title = name or (source.name if isinstance(source, Bank | Path) else "a torch dataset")
         raise InputError(f"{min(unused)} does nothing to {title}. {_remedy(min(unused))}")
-    return adjusting.adjusted(_read(name, source, options, planning), options, planning)
 
 
 def load_for_testing(
-    name: str, options: Options = USUAL, like: Preparation | None = None, *, planning: bool = False
+    name: str,
+    options: Options = USUAL,
+    like: Preparation | None = None,
+    *,
+    planning: bool = False,
+    beside: Sequence[object] | None = None,
 ) -> Bank:
     """A dataset to test on, prepared `like` the training images: see `resampling.preparation`.
 
-    The test classes of a user's dataset are those of its test split, or else all of them.
+    The test classes of a user's dataset are those of its test split, or else all of them. If
+    `beside` is given, options are refused as in `load`.
     """
-    bank = _read(*_resolve(name), options, planning, like, for_testing=True)
+    resolved = _resolve(name)
+    if beside is not None:
+        _refuse_unused(*resolved, options, beside)
+    bank = _read(*resolved, options, planning, like, for_testing=True)
     return prepared(bank, like, planning) if like else bank
 
 
@@ -129,7 +144,7 @@ def _unused(source: object, options: Options) -> set[str]:
     if isinstance(source, Bank):
         return given
     if not isinstance(source, Path):
-        return given & {"group_pattern", "split_column"}
+        return given & {"group_pattern", "split_column", "pool_splits"}
     columns = given.intersection(COLUMN_OPTIONS)
     return columns if columns and not reading.may_have_a_table(source) else set()
 
@@ -137,6 +152,8 @@ def _unused(source: object, options: Options) -> set[str]:
 def _remedy(option: str) -> str:
     if option in COLUMN_OPTIONS:
         return "Unset it: it names a column of a table, such as a CSV."
+    if option == "pool_splits":
+        return "Unset it: it is for your own files."
     argument = "groups" if option == "group_pattern" else option
     return f"Unset it: it is for your own files, and `from_pairs` has the argument `{argument}`."
 

@@ -78,4 +78,4 @@ def _with_rows(bank: Bank, kept: dict[int, NDArray[np.bool_]], reason: str) -> B
 
     pixels = cached(f"{bank.name} without the test images", (bank.digest, reason), select)
     copies = tuple(sets_left(index, sizes) for index, sizes in enumerate(old.copies))
-    return replace(bank, pixels=replace(pixels, copies=copies))
+    return replace(bank, pixels=replace(pixels, copies=copies), originals=None)

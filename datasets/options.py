@@ -41,6 +41,8 @@ class Options(BaseModel):
     """Whether training may mirror images."""
     keep_duplicates: bool = False
     """Treat copies and near copies of an image as separate images."""
+    pool_splits: bool = False
+    """Pool the splits of a dataset that has the same classes in its training and test splits."""
     input_column: Text | None = None
     """The column of a table that holds the image files, the images or the vectors."""
     label_column: Text | None = None

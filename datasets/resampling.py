@@ -18,7 +18,9 @@ def preparation(bank: Bank) -> Preparation | None:
     if bank.holds_vectors:
         return None
     channels, height, width = bank.pixels.image_shape
-    return Preparation(height, width, channels, bank.inverted, bank.filtered, bank.value_range)
+    return Preparation(
+        height, width, channels, bank.inverted, bank.filtered, bank.value_range, bank.framing
+    )
 
 
 def prepared(bank: Bank, how: Preparation, planning: bool = False) -> Bank:
@@ -45,5 +47,5 @@ def prepared(bank: Bank, how: Preparation, planning: bool = False) -> Bank:
         pixels = known.pixels if known else old.as_placeholder(shape)
     else:
         pixels = cached(f"{bank.name} at another size", source, convert)
-    pixels = replace(pixels, copies=old.copies)
-    return replace(bank, pixels=pixels, inverted=how.inverted, filtered=how.filtered)
+    pixels = replace(pixels, copies=old.copies, queries=old.queries)
+    return replace(bank.showing(pixels, how), stands_for=None)

@@ -39,7 +39,7 @@ class Pretrained(Method):
         resolution: Annotated[int, Field(ge=0, le=1024)] = 0
         """The side to which images are scaled for the model. Zero means the model's own."""
         crop: bool = False
-        """Whether to cut off the margin, as the model's own centre crop does, if it has one."""
+        """Whether to keep only the centre, as the model's authors do, and not the whole image."""
         classifier: Literal["centroid", "ridge"] = "centroid"
         """The head: the cosine to each class's mean, or ridge regression."""
         penalty: PositiveFloat = 0.3
@@ -54,6 +54,10 @@ class Pretrained(Method):
         @property
         def source(self) -> str:
             return f"{self.model}@{self.revision}" if self.revision else self.model
+
+        def side(self) -> int:
+            """The side of the square images that the model wants."""
+            return hub.side_of(self.source, self.resolution, self.crop)
 
         def ignored(self, task: Task) -> dict[str, str]:
             return {} if self.classifier == "ridge" else {"penalty": "only the ridge head has one"}
@@ -78,7 +82,7 @@ class Pretrained(Method):
         self.encoder_name = encoder.name
         self.identity = digest(
             hub.digest_of(config.source),
-            [task.image_shape, encoder.scaled_side, encoder.side, AT_ONCE],
+            [encoder.scaled_side, encoder.side, AT_ONCE],
             [getsource(code) for code in (hub, hub_networks)],
             [version(name) for name in ("torch", "transformers", "timm") if find_spec(name)],
         )
@@ -127,7 +131,8 @@ class Pretrained(Method):
     def _keys(self, images: Tensor) -> list[bytes]:
         """For each image, a digest of all that decides its features."""
         device = images.device.type
-        salt = f"{self.identity} {device} {torch.is_autocast_enabled(device)}".encode()
+        how = f"{list(images.shape[1:])} {device} {torch.is_autocast_enabled(device)}"
+        salt = f"{self.identity} {how}".encode()
         pixels = (images * 255).round().byte().cpu().numpy()
         return [hashlib.sha256(salt + image.tobytes()).digest() for image in pixels]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kshotbench.bench.cell.feature_cache import Recall
-from kshotbench.bench.cell.protocols import Episodes, Feed
+from kshotbench.bench.cell.protocols import Answers, Episodes, Feed
 from kshotbench.bench.store.records import Scores
 from kshotbench.datasets.episodes.keys import Keys
 from kshotbench.datasets.episodes.render import pixels_in
@@ -21,6 +21,9 @@ IMAGES_DRAWN = 30_000
 SMALLEST_INPUT = 16 * 16
 """A shorter vector counts as this many pixels, because its features are no smaller."""
 INSTANCES = 10
+
+Watch = Callable[[Episodes, Answers], None]
+"""Is told of each batch of episodes once the model has answered it."""
 
 
 def episodes_at_once(feed: Feed) -> int:
@@ -49,7 +52,9 @@ def inputs_in(feed: Feed, keys: Keys) -> int:
 
 
 @torch.no_grad()
-def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -> Scores:
+def score(
+    model: Method, feed: Feed, keys: Keys, recall: Recall | None = None, watch: Watch | None = None
+) -> Scores:
     """A given `recall` must cover these keys, and have served no other weights."""
     model.eval()
     recall, answered = recall or recall_for(feed, keys), False
@@ -59,6 +64,8 @@ def score(model: Method, feed: Feed, keys: Keys, recall: Recall | None = None) -
         with looking_up(recall):
             answers = feed.show(model, episodes, recall.render)
         answered = answered or not answers.logits.isnan().all()
+        if watch:
+            watch(episodes, answers)
         return answers.correct()
 
     scores = tally(feed, keys, mark, feed.images_at_once)

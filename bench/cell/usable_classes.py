@@ -15,12 +15,15 @@ def images_needed(shape: Shape) -> int:
 @lru_cache(maxsize=256)
 def serving(bank: Bank, shape: Shape, queries: int) -> Bank:
     needed = images_needed(shape)
-    return bank.serving(needed - 1, needed if shape.length else queries, shape.ways)
+    if shape.length:
+        return bank.pooled().serving(needed - 1, needed, shape.ways)
+    return bank.serving(needed - 1, queries, shape.ways)
 
 
 @lru_cache(maxsize=256)
-def with_at_least(bank: Bank, images: int) -> Bank:
-    return bank.without(index for index, size in enumerate(bank.pixels.distinct) if size < images)
+def with_at_least(bank: Bank, shots: int, queries: int) -> Bank:
+    classes = range(len(bank.splits))
+    return bank.without(index for index in classes if bank.queries_of(index, shots) < queries)
 
 
 def queries_in_a_test(bank: Bank, shape: Shape, wanted: int, insist: bool) -> int:
@@ -28,9 +31,9 @@ def queries_in_a_test(bank: Bank, shape: Shape, wanted: int, insist: bool) -> in
 
     With `insist`, it is `wanted` wherever enough classes can give that.
     """
-    if insist and with_at_least(bank, shape.shots + wanted).most_ways("test") >= shape.ways:
+    if insist and with_at_least(bank, shape.shots, wanted).most_ways("test") >= shape.ways:
         return wanted
-    return min(wanted, serving(bank, shape, wanted).fewest_images("test") - shape.shots)
+    return min(wanted, serving(bank, shape, wanted).fewest_queries("test", shape.shots))
 
 
 def ways_for_every_class(bank: Bank, turn: bool) -> int:

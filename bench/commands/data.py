@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from kshotbench.bench.report.entries import describe_size
 from kshotbench.bench.report.figures.drawing import drawing, to_png
-from kshotbench.datasets.bank import SPLIT_NAMES, SPLITS, Bank, Bytes, Pixels
+from kshotbench.datasets.bank import SPLIT_NAMES, SPLITS, Bank, Bytes, Pixels, Split
 from kshotbench.datasets.episodes.keys import stream
 from kshotbench.datasets.episodes.sampler import Sampler
 
@@ -22,11 +23,8 @@ PLOTTED_VECTORS = 60
 
 def describe(bank: Bank) -> Iterator[str]:
     pixels = bank.pixels
-    if bank.holds_vectors:
-        unit, kind = "vectors", f"{pixels.image_shape[0]:,} numbers each"
-    else:
-        channels, height, width = pixels.image_shape
-        unit, kind = "images", f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
+    unit = "vectors" if bank.holds_vectors else "images"
+    kind = describe_size(pixels.image_shape) + " each" * bank.holds_vectors
     if bank.value_range:
         kind += ", from {:g} as black to {:g} as white".format(*bank.value_range)
     yield f"{bank.name}: {len(pixels.classes):,} classes, {sum(pixels.counts):,} {unit}"
@@ -54,15 +52,25 @@ def _tasks(bank: Bank, unit: str) -> Iterator[str]:
     ways = min(bank.most_ways(split) for split in SPLITS)
     sizes = bank.pixels.distinct
     # A task leaves out the classes that are too small, so the largest `ways` of a split decide.
-    largest = [sorted(sizes[index] for index in bank.members(split))[-ways:] for split in SPLITS]
-    shots = min(own[0] for own in largest) - 1 if ways >= 2 else 0
+    largest = [_most_shots(bank, split)[-ways:] for split in SPLITS]
+    shots = min(own[0] for own in largest) if ways >= 2 else 0
     if shots >= 1:
         yield f"Tasks: up to {ways} ways, and at that up to {shots} shots ({ways}w{shots}s)."
     else:
         yield f"Tasks: none, as each split needs 2 classes, and each class 2 {unit}."
         yield "Few classes can still be tested on, with --test-dataset."
+    if bank.dealt and len(sizes) > 1:
+        yield f"Methods that train nothing allow up to {len(sizes):,} ways."
     if min(sizes) < max(sizes):
         yield f"The smallest class is {bank.pixels.classes[np.argmin(sizes)]}."
+
+
+def _most_shots(bank: Bank, split: Split) -> list[int]:
+    """What each class of the split allows, in rising order."""
+    sizes, queries = bank.pixels.distinct, bank.pixels.queries
+    if bank.is_split_by_image(split):
+        return sorted(sizes[i] - queries[i] if queries[i] else 0 for i in bank.members(split))
+    return sorted(sizes[index] - 1 for index in bank.members(split))
 
 
 def contact_sheet(bank: Bank, path: Path) -> None:
@@ -84,7 +92,7 @@ def contact_sheet(bank: Bank, path: Path) -> None:
 
 
 def _episode(panel: Axes, bank: Bank) -> None:
-    ways, queries = min(5, bank.most_ways("test")), min(5, bank.fewest_images("test") - 1)
+    ways, queries = min(5, bank.most_ways("test")), min(5, bank.fewest_queries("test", shots=1))
     if ways < 2 or queries < 1:
         _sheet(panel, [], [], "too few test classes or images for an episode")
         return

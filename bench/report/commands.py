@@ -56,6 +56,7 @@ def _suite_changes(cell: Cell) -> Iterator[Option]:
         **({"queries": cell.test.queries} if cell.protocol == "episodic" else {}),
         "eval_seed": cell.test.seed,
         "traces": cell.test.traces,
+        "by_class": bool(cell.test.by_class),
         "test_curve": cell.validation.test_curve,
         "validations": cell.validation.times,
         "validation_episodes": cell.validation.episodes,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -134,7 +134,28 @@ class Entry:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.of(self.correct, self.first.scores.asked, self.trained)
+        sample = Sample.of(self.correct, self.first.scores.asked, self.trained)
+        known = [own.image_sampling.variance for own in self.records if own.image_sampling]
+        return sample._replace(image_variance=fmean(known or [0]))
+
+    @property
+    def sampled_images(self) -> int:
+        """How many images the interval takes as a sample. Zero if it takes them as given."""
+        return next((own.image_sampling.images for own in self.records if own.image_sampling), 0)
+
+    @property
+    def input_size(self) -> str:
+        """Of the inputs that the method was handed."""
+        return describe_size(self.first.origin.image_shape)
+
+    @cached_property
+    def answers_by_class(self) -> dict[str, Counter[str | None]]:
+        """For each class, how often its queries got each answer. Empty if it was not counted."""
+        answers = defaultdict[str, Counter[str | None]](Counter)
+        for found in filter(None, (record.confusions for record in self.records)):
+            for own, other, count in found.counts:
+                answers[found.classes[own]][found.classes[other] if other >= 0 else None] += count
+        return dict(answers)
 
     @cached_property
     def instances(self) -> dict[int, Sample]:
@@ -224,6 +245,13 @@ class Entry:
         ]
         seconds = median_high(firsts or [math.inf])
         return seconds if seconds < math.inf else None
+
+
+def describe_size(shape: tuple[int, ...]) -> str:
+    if len(shape) == 1:
+        return f"{shape[0]:,} numbers"
+    channels, height, width = shape
+    return f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
 
 
 def pretraining_seconds(record: Record) -> float:

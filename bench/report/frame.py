@@ -47,6 +47,7 @@ LAST_COLUMNS = {
     "control_accuracy": "float64",
     "gain": "float64",
     "gain_ci95": "float64",
+    "input_size": "str",
 }
 """They follow the times to an accuracy."""
 
@@ -108,6 +109,7 @@ def _about(entry: Entry, board: Board) -> dict[str, object]:
         "trials": cell.trials,
         **{_reach(level): entry.seconds_to(level) for level in board.levels},
         "test_dataset": entry.test_dataset,
+        "input_size": entry.input_size,
     }
     if first.submitted:
         return (

@@ -74,6 +74,7 @@ def facts(cell: Cell) -> dict[str, object]:
     origin = {
         "train.task": str(cell.train_task or "-"),
         "model.digest": (cell.model or "-")[:6],
+        "data.images": (cell.images or "-")[:6],
     }
     return {**cell.settings, **rest, "code": cell.code[:6], "trials": cell.trials, **origin}
 

@@ -5,11 +5,13 @@ interval, and the two are added in quadrature. The noise of single scores is in
 both, so it is taken out of the episodes' part.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 
 from kshotbench.bench.report.welch import Floats, squared_half_width, t_quantile
 
@@ -28,6 +30,8 @@ class Sample(NamedTuple):
     """The part of `seed_variance` that belongs to neither a seed nor an episode."""
     trained: bool = True
     """Whether another seed would give another model."""
+    image_variance: float = 0
+    """Over other samples of the test classes' images, where those are a user's own and few."""
 
     @classmethod
     def of(cls, correct: ArrayLike, asked: ArrayLike, trained: bool = True) -> "Sample":
@@ -46,6 +50,11 @@ class Sample(NamedTuple):
 
     @property
     def half_width(self) -> float:
+        images = ndtri(1 - LEVEL / 2) * math.sqrt(self.image_variance)
+        return math.hypot(self.half_width_on_these_images, images)
+
+    @property
+    def half_width_on_these_images(self) -> float:
         count = len(self.errors)
         episodes = self.errors @ self.errors / (count * (count - 1))
         seeds = t_quantile(self.seeds - 1, LEVEL) ** 2 * self.seed_variance

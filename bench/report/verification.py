@@ -47,7 +47,7 @@ class Match(NamedTuple):
     def allowance(self, level: float) -> float:
         """Other rounding can make a training as different as another seed would."""
         seeds = [record.scores.accuracy for record in self.reference.records]
-        floor = self.reference.sample.half_width
+        floor = self.reference.sample.half_width_on_these_images
         if len(seeds) == 1:
             return floor
         quantile = float(t_quantile(len(seeds) - 1, level))

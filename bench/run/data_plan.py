@@ -4,22 +4,28 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from kshotbench.bench.spec.suite import Suite, listed
+from kshotbench.bench.spec.tasks import Shape
 from kshotbench.bench.store.records import Dataset
-from kshotbench.datasets import catalog
+from kshotbench.datasets import adjusting, catalog
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.derived import without_overlap
 from kshotbench.datasets.options import Options
 from kshotbench.datasets.resampling import preparation
 from kshotbench.errors import DataUnavailable, InputError
 from kshotbench.files import digest
+from kshotbench.methods.contract.base import Method, Training
+from kshotbench.methods.contract.discovery import lookup
 from kshotbench.methods.contract.plugins import plugins_of
 
 log = logging.getLogger("kshotbench")
+
+FEW_CLASSES = 25
+"""With no more classes than this, a test split of a fifth of them has at most five."""
 
 
 def describe(bank: Bank) -> Dataset:
@@ -41,6 +47,9 @@ class Data:
     """If the test classes are another dataset's."""
     sources: dict[str, str] = field(default_factory=dict)
     """The name or the path, if any, that was given for `dataset` and for `test_dataset`."""
+    planning: bool = False
+    all_classes: bool | None = None
+    """What a command must say to get the same test classes, whatever else it runs."""
 
     @property
     def dataset(self) -> Dataset:
@@ -49,8 +58,10 @@ class Data:
 
     def options(self, suite: Suite) -> list[tuple[str, str]]:
         """The options of `run` that give this data. A file has only its name."""
-        sources = {"dataset": self.bank.name, **self.sources}
+        only_tested = "test_dataset" in self.sources and not self.test_bank
+        sources = self.sources if only_tested else {"dataset": self.bank.name, **self.sources}
         changed = suite.model_dump(include=set(Options.model_fields), exclude_defaults=True)
+        changed |= {} if self.all_classes is None else {"all_classes": self.all_classes}
         plugins = plugins_of(*map(catalog.DATASETS.get, sources.values()))
         return [
             *(("plugin", plugin.path.name) for plugin in plugins),
@@ -73,10 +84,60 @@ def several(dataset: object) -> Sequence[object]:
     return [] if dataset is None else [dataset]
 
 
+def learns_from_other_classes(cls: type[Method]) -> bool:
+    """Whether a method can be trained, or chooses settings on validation classes."""
+    return issubclass(cls.Config, Training) or cls.candidates is not Method.candidates
+
+
 def load(suite: Suite, dataset: object, planning: bool = False) -> Iterator[Data]:
     """Every dataset with every test dataset. `dataset` overrides the suite's."""
-    options = suite.options()
+    methods = {name: lookup(name).cls for names, *_ in suite.grids() for name in names}
+    learners = [name for name, cls in methods.items() if learns_from_other_classes(cls)]
+    if suite.all_classes and learners:
+        raise InputError(
+            f"all_classes leaves {learners[0]} no classes to train on. Leave one of them out."
+        )
+    if suite.all_classes is not None and suite.test_dataset:
+        raise InputError("all_classes has no effect on a test dataset. Leave it out.")
     wanted = several(dataset) or listed(suite.dataset)
+    if suite.test_dataset and not wanted and not learners:
+        yield from _test_datasets_alone(suite, planning)
+        return
+    for data in _pairs(suite, wanted, planning):
+        data = replace(data, planning=planning)
+        if suite.test_dataset or len(learners) == len(methods):
+            yield data
+        else:
+            yield _with_test_classes_chosen(data, suite, bool(learners))
+
+
+def _test_datasets_alone(suite: Suite, planning: bool) -> Iterator[Data]:
+    """Nothing is trained, so there is no training dataset for the images to be made like."""
+    options, names = suite.options(), listed(suite.test_dataset)
+    for name in names:
+        others = [other for other in names if other != name]
+        bank = catalog.load_for_testing(name, options, planning=planning, beside=others)
+        bank = adjusting.adjusted(bank, options, planning)
+        yield Data(bank, None, {"test_dataset": name}, planning)
+
+
+def _with_test_classes_chosen(data: Data, suite: Suite, shared: bool) -> Data:
+    """For methods that train nothing. If the run is `shared` with others, all get one test."""
+    bank = data.bank
+    if suite.all_classes and not bank.users_own:
+        raise InputError(f"all_classes is for your own data. {bank.name} has fixed test classes.")
+    ways = max(Shape.parse(task).ways for _, tasks, _ in suite.grids() for task in tasks)
+    is_small = bank.dealt and (len(bank.splits) <= FEW_CLASSES or ways > bank.most_ways("test"))
+    if suite.all_classes or (suite.all_classes is None and is_small and not shared):
+        log.info(
+            "No method trains, so all %d classes of %s are tested.", len(bank.splits), bank.name
+        )
+        return replace(data, bank=bank.all_tested(), all_classes=True)
+    return replace(data, all_classes=False) if is_small else data
+
+
+def _pairs(suite: Suite, wanted: Sequence[object], planning: bool) -> Iterator[Data]:
+    options = suite.options()
     for given in wanted or [None]:
         others = [*(other for other in wanted if other is not given), *listed(suite.test_dataset)]
         bank, source = _training_bank(

@@ -84,7 +84,7 @@ class Feasibility:
     def _test_classes(self, bank: Bank, shape: Shape, protocol: str, queries: int) -> None:
         if protocol == "episodic" and queries > 0:
             if self._is_new(bank.digest, shape, queries):
-                self._report(bank, with_at_least(bank, shape.shots + queries), "test", shape)
+                self._report(bank, with_at_least(bank, shape.shots, queries), "test", shape)
         else:
             self._require(bank, "test", shape, 1, shape.ways)
 

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from kshotbench.bench.cell import independence
+from kshotbench.bench.cell.answer_sheet import AnswerSheet
 from kshotbench.bench.cell.control import control_of
 from kshotbench.bench.cell.experiment import Experiment, encoders_in
 from kshotbench.bench.cell.hardware import describe
@@ -29,7 +30,8 @@ from kshotbench.methods.layers.encoders import has_weights, name_of
 
 def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     experiment, model, about, before = stages.ready(planned, out, report)
-    scores = experiment.test(model)
+    answers = AnswerSheet(experiment.test_bank, planned.cell)
+    scores = experiment.test(model, answers.add)
     refuse_leak(scores, experiment.task)
     audit = [independence.FAULTS[key] for key in independence.faults(experiment, model, before)]
     tunable = space(experiment.cls.Config) if planned.cell.trials else {}
@@ -48,6 +50,9 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
         pretraining=about.pretraining,
         history=about.history,
         scores=scores,
+        users_data=experiment.test_bank.users_own,
+        image_sampling=answers.image_sampling(),
+        confusions=answers.confusions(),
         control=control_of(experiment, model),
         traces=_traces(experiment, model) if planned.traced else [],
         acceleration=experiment.acceleration,

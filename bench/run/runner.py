@@ -113,6 +113,7 @@ class Run:
 
         experiments = [planned.experiment for planned in self.cells]
         banks = {bank.pixels for own in experiments for bank in (own.bank, own.test_bank)}
+        banks = {pixels for pixels in banks if not pixels.placeholder}
         plugins = {file.name: file for planned in self.cells for file in planned.setup.plugins}
         supplies = Supplies(banks, plugins.values())
         return Cluster(address, supplies, self.jobs, self.out, self.suite.timeout)

@@ -13,8 +13,10 @@ from kshotbench.bench.spec.suite import Suite, listed
 from kshotbench.bench.store import trained, weights
 from kshotbench.datasets import catalog
 from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.custom import originals
 from kshotbench.datasets.derived import class_digests
 from kshotbench.datasets.io.pictures import Preparation
+from kshotbench.datasets.options import Options
 from kshotbench.datasets.resampling import prepared
 from kshotbench.errors import InputError
 from kshotbench.files import replacing
@@ -24,10 +26,22 @@ log = logging.getLogger("kshotbench")
 
 DECIDED = {
     *("methods", "seeds", "train_task", "steps", "trials", "settings", "also"),
-    *("image_size", "channels", "quarter_turns", "mirror"),
+    *("image_size", "channels", "quarter_turns", "mirror", "all_classes"),
     *("validations", "validation_episodes", "test_curve", "tensorboard"),
 }
 """The keys of a suite that stored weights leave no room for, as they leave none for settings."""
+
+
+def _loaded_like(given: object, options: Options, like: Preparation | None) -> Bank:
+    if not like:
+        return catalog.load(given, options)
+    own_files = isinstance(given, str | Path) and given not in catalog.DATASETS
+    if own_files and like.framing == "stretch":
+        options = options.model_copy(update={"image_size": like.height, "channels": like.channels})
+    bank = catalog.load(given, options)
+    if bank.originals and like.framing != "stretch":
+        return originals.read_again(bank, like)
+    return prepared(bank, like)
 
 
 class StoredModel:
@@ -71,8 +85,6 @@ class StoredModel:
                 )
                 planner.feasibility.check(experiment, [])
                 options = [*data.options(suite), ("model", self.path.name)]
-                if suite.test_dataset:
-                    options = [pair for pair in options if pair[0] != "dataset"]
                 planned = planner.planned(experiment, changed, options)
                 outside = planned.outside_data or unknown_classes
                 yield replace(planned, weights=f"{self.digest}.safetensors", outside_data=outside)
@@ -83,7 +95,8 @@ class StoredModel:
         if len(origin.image_shape) == 3:
             channels, height, width = origin.image_shape
             like = Preparation(
-                height, width, channels, origin.inverted, origin.filtered, origin.value_range
+                *(height, width, channels, origin.inverted, origin.filtered),
+                *(origin.value_range, origin.framing),
             )
         for name in listed(suite.test_dataset):
             yield self._fitting(catalog.load_for_testing(name, options, like), test_dataset=name)
@@ -100,13 +113,8 @@ class StoredModel:
         if not (wanted := data_plan.several(dataset) or known or listed(suite.dataset)):
             raise InputError(f"Say what to test {self.path} on, with --dataset or --test-dataset.")
         for given in wanted:
-            own_files = like and isinstance(given, str | Path) and given not in catalog.DATASETS
-            size = (
-                {"image_size": like.height, "channels": like.channels} if like and own_files else {}
-            )
-            bank = catalog.load(given, options.model_copy(update=size))
             sources = {"dataset": str(given)} if isinstance(given, str | Path) else {}
-            yield self._fitting(prepared(bank, like) if like else bank, **sources)
+            yield self._fitting(_loaded_like(given, options, like), **sources)
 
     def _fitting(self, bank: Bank, **sources: str) -> Data:
         data_plan.check_alike(bank, str(self.path), self.origin.image_shape, self.origin.columns)

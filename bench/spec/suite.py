@@ -52,6 +52,10 @@ class Suite(Grid, Options):
     validation_episodes: Episodes = 200
     test_curve: bool = False
     traces: bool = False
+    by_class: bool = False
+    """Whether records also count the answers by class, and which classes were confused."""
+    all_classes: bool | None = None
+    """Whether to test on every class. By default so on a small dataset, if no method trains."""
     tensorboard: bool = False
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: PositiveInt = 1

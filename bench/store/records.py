@@ -12,6 +12,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from kshotbench.bench.spec.tasks import Shape
+from kshotbench.datasets.bank import Framing
 from kshotbench.errors import InputError
 from kshotbench.files import digest, write_text
 
@@ -43,6 +44,7 @@ class Test(Stored):
     """Of each class."""
     seed: int
     traces: bool
+    by_class: bool | None = _unless_set()
 
 
 class Validation(Stored):
@@ -81,6 +83,8 @@ class Cell(Stored):
     """The task that the model was trained on, if the suite fixed it."""
     model: str | None = _unless_set()
     """The digest of the stored weights that were scored, or of the answers that were submitted."""
+    images: str | None = _unless_set()
+    """The digest of the images, if they were prepared anew for a pretrained model."""
 
     @property
     def pool(self) -> str:
@@ -137,6 +141,22 @@ class Scores(Stored):
         return 100 * sum(self.correct) / (len(self.correct) * self.asked)
 
 
+class ImageSampling(Stored):
+    """How much the accuracy depends on which images a user's test classes happen to have."""
+
+    images: int
+    """In the test classes, with each set of near copies counted once."""
+    variance: float
+    """Of the accuracy in percent, over other samples of as many images."""
+
+
+class Confusions(Stored):
+    classes: list[str]
+    counts: list[tuple[int, int, int]]
+    """The index of a query's class, that of the answer's, and how often that pair occurred. The
+    answer's is -1 if it was the label of no class in the episode."""
+
+
 class Control(Stored):
     """Class means on the trained model's own encoder, in the same test episodes."""
 
@@ -191,6 +211,7 @@ class Origin(Stored):
     filtered: bool
     value_range: tuple[float, float] | None = None
     """For images of more than 8 bits: the source values that became black and white."""
+    framing: Framing = "stretch"
     columns: tuple[str, ...] = ()
     """For vectors that came from a table, the titles of their numbers."""
     dataset: Dataset | None = None
@@ -222,6 +243,10 @@ class Record(Stored):
     """Of the shared encoder that the training started from."""
     history: History
     scores: Scores
+    users_data: bool = False
+    """Whether the test classes are a user's own, and no built-in dataset's."""
+    image_sampling: ImageSampling | None = None
+    confusions: Confusions | None = None
     control: Control | None = None
     traces: list[Trace] = []
     acceleration: Acceleration = Acceleration()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from kshotbench.bench.store import records, weights
+from kshotbench.bench.store import fitted, records, weights
 from kshotbench.bench.store.records import Origin, Record
 from kshotbench.errors import InputError
 
@@ -21,6 +21,10 @@ class Trained(NamedTuple):
 def find(path: Path) -> Trained:
     if not path.exists():
         raise InputError(f"There is no run at {path}. Give weights, a record or a results folder.")
+    if path.suffix == ".onnx":
+        raise InputError(f"{path} is for onnxruntime. Give the .safetensors file from `fit`.")
+    if fitted.holds_classifier(path):
+        raise InputError(f"{path} is a fitted classifier, and no run. Use it with `predict`.")
     if path.suffix == ".safetensors":
         origin = weights.about(path).origin
         if origin.method == SHARED_ENCODER:

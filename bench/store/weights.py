@@ -55,7 +55,9 @@ def about(path: Path) -> About:
             raise InputError(f"{path} is in a newer format. Upgrade kshotbench to read it.")
         return About.model_validate({key: json.loads(text) for key, text in metadata.items()})
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is damaged, or was not written by `kshotbench run`.") from None
+        raise InputError(
+            f"{path} is damaged, or was not written by `kshotbench run` or `fit`."
+        ) from None
 
 
 def load(model: Method, path: Path) -> None:

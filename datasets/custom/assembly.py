@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from kshotbench.datasets.custom.listing import Item
 from kshotbench.datasets.custom.names import natural_order, some, spelling_key, unify_spellings
 from kshotbench.datasets.io.cache import store
 from kshotbench.datasets.io.sources import fingerprint, printable
+from kshotbench.datasets.options import Options
 from kshotbench.errors import InputError
 
 log = logging.getLogger("kshotbench")
@@ -27,20 +28,23 @@ MOST_SHARED = 0.2
 anew in each class, as in track 1 of this sign and track 1 of that one."""
 
 Inputs = list[NDArray[Any]]
+Mask = NDArray[np.bool_]
 
 
-def assemble(
-    name: str,
-    items: Sequence[Item],
-    inputs: Inputs,
-    keep_duplicates: bool = False,
-    for_testing: bool = False,
-    by_content: bool = True,
-) -> Bank:
-    """`inputs` holds each item's image [C,H,W] or vector [F]. It is emptied, to save memory.
+class Cleaned(NamedTuple):
+    """The examples that are left once identical ones are out, in the order of their names."""
 
-    With `by_content`, a class is stored in an order that its files' names have no say in.
-    """
+    items: list[Item]
+    places: Rows
+    """Where each was among the items that were given."""
+    classes: dict[str, Rows]
+    sets: dict[str, Rows]
+    """For each class, a number for each of its rows, which near copies share."""
+    copies: Copies | None
+
+
+def clean(name: str, items: Sequence[Item], inputs: Inputs, keep_duplicates: bool) -> Cleaned:
+    """`inputs` holds each item's image [C,H,W] or vector [F]. It is changed to match the result."""
     shape = max(own.shape for own in inputs)  # Grey images among colour ones get three planes.
     inputs[:] = (own if own.shape == shape else np.broadcast_to(own, shape) for own in inputs)
     items = _with_namesakes_merged(_with_one_spelling(items), inputs)
@@ -56,31 +60,93 @@ def assemble(
     sets = _named_sets(items, classes)
     if copies:
         sets = copies.sets(sets if any(item.group for item in items) else None)
-    splits = _splits(items, {label: int(own.max()) + 1 for label, own in sets.items()}, for_testing)
-    leaking = np.zeros(len(items), bool)
+    return Cleaned(items, np.array(rows), classes, sets, copies)
+
+
+def split_by_image(cleaned: Cleaned) -> tuple[Mask, Mask] | None:
+    """Which rows are the user's test images, and which of those must go, as they resemble an
+    example. None if the user did not split the images of the same classes."""
+    if not (held_out := splitting.held_out_images(_given_splits(cleaned.items))):
+        return None
+    tested = np.array([item.split == held_out for item in cleaned.items])
+    seen = np.zeros_like(tested)
+    for label, rows in cleaned.classes.items():
+        numbers = cleaned.sets[label]
+        seen[rows] = tested[rows] & np.isin(numbers, numbers[~tested[rows]])
+    usable = sum((tested & ~seen)[rows].any() for rows in cleaned.classes.values())
+    if 2 * usable <= len(cleaned.classes):
+        log.warning("The held-out examples are near copies of training ones, so all are pooled.")
+        return None
+    if seen.any():
+        log.warning(
+            "Left out %d held-out examples that have a near copy or their group in training: %s.",
+            *(seen.sum(), some(cleaned.items[row].name for row in np.flatnonzero(seen))),
+        )
+    return tested, seen
+
+
+def assemble(
+    name: str,
+    items: Sequence[Item],
+    inputs: Inputs,
+    options: Options,
+    for_testing: bool = False,
+    by_content: bool = True,
+) -> tuple[Bank, tuple[int, ...]]:
+    """The bank, and for each of its rows the place of its item.
+
+    `inputs` holds each item's image [C,H,W] or vector [F]. It is emptied, to save memory. With
+    `by_content`, a class is stored in an order that its files' names have no say in.
+    """
+    cleaned = clean(name, items, inputs, options.keep_duplicates)
+    items, places, classes, sets, copies = cleaned
+    by_image = None if options.pool_splits else split_by_image(cleaned)
+    is_query, leaking = by_image or np.zeros((2, len(items)), bool)
+    sizes = {label: int(own.max()) + 1 for label, own in sets.items()}
+    splits = _splits(items, sizes, for_testing, bool(by_image))
     if not for_testing:
         ranks = np.array([SPLITS.index(splits[item.label]) for item in items])
         leaking[_leaking_rows(items, ranks, copies)] = True
 
+    def key(row: int) -> tuple[bool, bytes | int]:
+        return is_query[row], inputs[row].tobytes() if by_content else row
+
     ordered = {}
-    for label, own in classes.items():
+    for label, own in sorted(classes.items()):
         kept = ~leaking[own]
         if kept.any():
-            key = (lambda row: inputs[row].tobytes()) if by_content else int
             ordered[label] = _in_sets(own[kept], sets[label][kept], key)
     pixels = _store(ordered, inputs)
-    return Bank(name, pixels, tuple(splits[label] for label in pixels.classes))
+    if by_image:
+        queries = (sum(bool(is_query[rows[0]]) for rows in own) for own in ordered.values())
+        pixels = replace(pixels, queries=tuple(queries))
+    stored = [row for own in ordered.values() for rows in own for row in rows]
+    return _bank(name, pixels, splits, items), tuple(places[stored].tolist())
 
 
 def outline(
-    name: str, items: Sequence[Item], image_shape: tuple[int, ...], for_testing: bool = False
+    name: str,
+    items: Sequence[Item],
+    image_shape: tuple[int, ...],
+    options: Options,
+    for_testing: bool,
 ) -> Bank:
     """A bank for planning, from the labels alone. Copies are not found, so counts may be high."""
     items = _with_one_spelling(items)
     sizes = Counter(item.label for item in items)
-    splits, classes = _splits(items, sizes, for_testing), tuple(sorted(sizes))
+    held_out = None if options.pool_splits else splitting.held_out_images(_given_splits(items))
+    splits, classes = _splits(items, sizes, for_testing, bool(held_out)), tuple(sorted(sizes))
     pixels = Pixels(name, image_shape, classes, tuple(sizes[label] for label in classes))
-    return Bank(name, pixels.as_placeholder(image_shape), tuple(map(splits.__getitem__, classes)))
+    if held_out:
+        queries = Counter(item.label for item in items if item.split == held_out)
+        pixels = replace(pixels, queries=tuple(queries[label] for label in classes))
+    return _bank(name, pixels.as_placeholder(image_shape), splits, items)
+
+
+def _bank(name: str, pixels: Pixels, splits: Mapping[str, Split], items: Sequence[Item]) -> Bank:
+    by_class = tuple(splits[label] for label in pixels.classes)
+    dealt = not splitting.is_by_class(_given_splits(items))
+    return Bank(name, pixels, by_class, users_own=True, dealt=dealt)
 
 
 def _rows_by(keys: Iterable[str]) -> dict[str, Rows]:
@@ -156,13 +222,25 @@ def _named_sets(items: Sequence[Item], classes: Mapping[str, Rows]) -> dict[str,
     }
 
 
-def _splits(items: Sequence[Item], sizes: Mapping[str, int], for_testing: bool) -> dict[str, Split]:
-    given: dict[str, set[Split]] = {label: set() for label in sizes}
+def _given_splits(items: Sequence[Item]) -> dict[str, set[Split]]:
+    given: dict[str, set[Split]] = defaultdict(set)
     for item in items:
         given[item.label].update(filter(None, [item.split]))
+    return given
+
+
+def _splits(
+    items: Sequence[Item], sizes: Mapping[str, int], for_testing: bool, by_image: bool
+) -> dict[str, Split]:
+    if by_image:
+        log.warning(
+            "The same classes are in more than one split, so a test episode takes its examples "
+            "from your training split and its queries from your held-out one."
+        )
+    given = _given_splits(items)
     if for_testing:
         return splitting.for_testing(given)
-    return splitting.settle(given, {item.label: item.family for item in items}, sizes)
+    return splitting.settle(given, {item.label: item.family for item in items}, sizes, by_image)
 
 
 def _leaking_rows(items: Sequence[Item], ranks: Rows, copies: Copies | None) -> list[int]:

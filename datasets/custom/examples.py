@@ -1,6 +1,9 @@
 """The inputs of a listing, read in one way whether they are files or are in memory."""
 
-from functools import cached_property
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,8 @@ from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.io.sources import printable
 from kshotbench.errors import InputError
 
+BATCH, BATCHES_AHEAD = 8, 4
+
 
 class Examples:
     def __init__(self, listing: Listing) -> None:
@@ -23,14 +28,13 @@ class Examples:
         self.names = [item.name for item in listing.items]
         self.arrays = list(map(in_memory.as_array, listing.inputs, self.names))
         """The vectors, or the images if they are not files."""
-        self.are_vectors = not self.tree and in_memory.are_vectors(self.arrays, self.names)
+        self.are_vectors = bool(self.arrays) and in_memory.are_vectors(self.arrays, self.names)
 
     @cached_property
     def survey(self) -> Survey:
         if self.tree:
             return decoding.survey(self.tree, self.names)
-        side = decoding.usual_side([min(image.shape[1:]) for image in self.arrays])
-        return Survey(side, max(map(len, self.arrays)), deep=[], pixels=0)
+        return Survey.of([image.shape[1:] for image in self.arrays], max(map(len, self.arrays)), [])
 
     @property
     def shown_names(self) -> list[str]:
@@ -61,6 +65,31 @@ class Examples:
         if self.tree:
             return decoding.decode(self.tree, self.names, how)
         return [_prepare(image, how) for image in self.arrays]
+
+    def batches(self, how: Preparation, count: int | None = None) -> Iterator[Bytes]:
+        """The first `count` images, or all, a few at a time. `how` must give the channels.
+
+        A thread prepares the next batches while the caller works on one.
+        """
+
+        def batch(start: int) -> Bytes:
+            rows = slice(start, min(start + BATCH, starts.stop))
+            if self.tree:
+                read = partial(pictures.prepare, how=how)
+                return np.stack(decoding.read_here(self.tree, read, self.names[rows]))
+            return np.stack([_prepare(image, how) for image in self.arrays[rows]])
+
+        starts = range(0, len(self.names[:count]), BATCH)
+        if len(starts) == 1:
+            yield batch(0)
+            return
+        with ThreadPoolExecutor(1) as thread:
+            waiting = deque[Future[Bytes]]()
+            for start in starts:
+                waiting.append(thread.submit(batch, start))
+                if len(waiting) > BATCHES_AHEAD:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
 
 
 def _prepare(image: NDArray[Any], how: Preparation) -> Bytes:

@@ -1,7 +1,7 @@
 """What every reader of a user's data produces: the examples, their labels, and where they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kshotbench.datasets.bank import Split
@@ -33,3 +33,8 @@ class Listing:
     from_table: bool = False
     files: list[str] = field(default_factory=list)
     """The paths of further files that the examples come from, such as a table's images."""
+
+    def only(self, places: Sequence[int]) -> "Listing":
+        """The examples at these places, in their order."""
+        inputs = [self.inputs[place] for place in places] if len(self.inputs) else ()
+        return replace(self, items=[self.items[place] for place in places], inputs=inputs)

@@ -27,17 +27,48 @@ NAMED = 20
 
 
 def support(given: object, stack: ExitStack) -> Listing:
-    """From the path of a dataset, or from (input, label) pairs."""
+    return labelled(given, Options(), stack, "support ")
+
+
+def labelled(given: object, options: Options, stack: ExitStack, role: str = "") -> Listing:
+    """From the path of a dataset, from (input, label) pairs, or from a mapping of splits to such.
+
+    `role` is a word for messages.
+    """
     if not isinstance(given, str | Path):
-        rows = list(pairs.examples_of(given, Options(), "support row"))
-        return Listing([item for item, _ in rows], inputs=[value for _, value in rows])
+        return _from_pairs(given, options, role)
     path = Path(given).expanduser()
     if not path.exists():
-        raise InputError(f"There is no support folder {path}. Check the path.")
-    listing = stack.enter_context(reading.listed(path))
+        raise InputError(f"There is no {role}folder {path}. Check the path.")
+    listing = stack.enter_context(reading.listed(path, options))
     if (tree := listing.tree) and tree.shown_as == path and not listing.from_table:
         _name_passed_over(tree, tree.pictures)
+        _name_empty_classes(tree, listing.items)
     return listing
+
+
+def _from_pairs(given: Any, options: Options, role: str) -> Listing:
+    if options.group_pattern or options.split_column:
+        raise InputError("group_pattern and split_column are for files and tables. Unset them.")
+    rows = [
+        (item._replace(split=split), value)
+        for key, split in pairs.splits_in(given).items()
+        for item, value in pairs.examples_of(
+            given[key] if split else given, options, f"{role}{key + ' ' if split else ''}row"
+        )
+    ]
+    return Listing([item for item, _ in rows], inputs=[value for _, value in rows])
+
+
+def _name_empty_classes(tree: Tree, items: Sequence[Item]) -> None:
+    """A folder beside those of the classes was probably meant to be one."""
+    if tree.archive:
+        return
+    used = {(tree.path / item.name).parent for item in items}
+    beside = {path for parent in {own.parent for own in used} for path in parent.glob("[!._]*")}
+    empty = [path for path in beside - used if path.is_dir() and not any(path.glob("[!.]*"))]
+    if empty:
+        log.warning("Left out empty folders: %s.", some(sorted(map(str, empty))))
 
 
 def queries(given: object, dimensions: int, stack: ExitStack) -> list[Examples]:

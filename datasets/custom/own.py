@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from math import prod
 from pathlib import Path
 
-from kshotbench.datasets.bank import Bank
+from kshotbench.datasets.bank import Bank, Originals
 from kshotbench.datasets.custom import assembly, reading
 from kshotbench.datasets.custom.examples import Examples
 from kshotbench.datasets.custom.listing import Listing
@@ -14,8 +14,9 @@ from kshotbench.datasets.custom.names import text
 from kshotbench.datasets.io import cache, decoding, depth
 from kshotbench.datasets.io.decoding import PLANNING_BYTES, Survey, check_size
 from kshotbench.datasets.io.pictures import Preparation
-from kshotbench.datasets.io.sources import Stamp, Tree, stamp, suffix_of
+from kshotbench.datasets.io.sources import Stamp, Tree, stamp, stamp_files, suffix_of
 from kshotbench.datasets.options import Options
+from kshotbench.files import digest
 
 log = logging.getLogger("kshotbench")
 
@@ -39,9 +40,11 @@ def load(
     source = (_stamp(path), settings, like and asdict(like), for_testing)
     key = cache.key_of(source, sorted(Path(__file__).parent.glob("*.py")))
     if bank := cache.recall(key):
-        return replace(bank, name=name)
+        # The same files may have been reached by another path, such as a link that is now gone.
+        originals = bank.originals and replace(bank.originals, path=str(path.absolute()))
+        return replace(bank, name=name, originals=originals)
     with cache.recording_warnings() as warnings, reading.listed(path, options) as listing:
-        bank = _build(name, listing, options, like, for_testing, planning)
+        bank = _build(name, listing, options, like, for_testing, planning, path, key)
     if not bank.pixels.placeholder:
         cache.remember(key, bank, warnings, listing.files)
     return bank
@@ -63,24 +66,37 @@ def _build(
     like: Preparation | None,
     for_testing: bool,
     planning: bool,
+    path: Path,
+    key: str,
 ) -> Bank:
-    items, kept = listing.items, options.keep_duplicates
+    items = listing.items
     check_size(len(items), 1, 1)
     examples = Examples(listing)
     if examples.are_vectors:
-        bank = assembly.assemble(name, items, examples.arrays, kept, for_testing)
+        bank, _ = assembly.assemble(name, items, examples.arrays, options, for_testing)
         return replace(bank, columns=tuple(listing.features))
     if planning and listing.tree:
         stride = len(items) // PLANNING_SAMPLE + 1
         sample = decoding.survey(listing.tree, examples.names[::stride])
         _, shape = _preparation(len(items), sample, options, like)
         if len(items) * prod(shape) > PLANNING_BYTES or sample.pixels * stride > PLANNING_PIXELS:
-            return assembly.outline(name, items, shape, for_testing)
+            return assembly.outline(name, items, shape, options, for_testing)
     how, _ = _preparation(len(items), examples.survey, options, like)
     log.info("Preparing %s. This happens once.", name)
     how = replace(how, value_range=depth.reconcile(how.value_range, examples.value_range))
-    bank = assembly.assemble(name, items, examples.prepared(how), kept, for_testing)
-    return replace(bank, inverted=how.inverted, filtered=how.filtered, value_range=how.value_range)
+    bank, places = assembly.assemble(name, items, examples.prepared(how), options, for_testing)
+    survey = examples.survey
+    originals = Originals(
+        path=str(path.absolute()),
+        options=options.model_dump_json(),
+        key=digest(key, stamp_files(listing.files)),
+        places=places,
+        longest_side=survey.longest_side,
+        all_square=survey.all_square,
+        channels=survey.channels,
+    )
+    bank = bank.showing(bank.pixels, how)
+    return replace(bank, stands_for=None, value_range=how.value_range, originals=originals)
 
 
 def _preparation(

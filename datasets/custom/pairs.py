@@ -53,7 +53,7 @@ def load(
 ) -> Bank:
     items: list[Item] = []
     inputs = []
-    for key, split in _splits(data).items():
+    for key, split in splits_in(data).items():
         part = data[key] if split else data
         start = len(items)
         for item, value in examples_of(part, options, f"{key} row".strip()):
@@ -68,7 +68,7 @@ def load(
         _require_one_size(inputs)
         value_range = _to_bytes(inputs)
     items = _as_classes(items, inputs, data)
-    bank = assembly.assemble(name, items, inputs, options.keep_duplicates, for_testing, False)
+    bank, _ = assembly.assemble(name, items, inputs, options, for_testing, False)
     return replace(bank, value_range=value_range)
 
 
@@ -88,7 +88,7 @@ def examples_of(dataset: Any, options: Options, rows: str = "row") -> Iterator[t
         yield Item(where, label, group="" if group is None else str(group)), value
 
 
-def _splits(data: Any) -> Mapping[str, Split | None]:
+def splits_in(data: Any) -> Mapping[str, Split | None]:
     if not isinstance(data, Mapping):
         return {"": None}
     splits = splits_of(map(str, data))
@@ -172,7 +172,7 @@ def _as_classes(items: list[Item], inputs: Sequence[NDArray[Any]], data: Any) ->
     classes = [item._replace(label=f"{item.split or ''}/{item.label}") for item in items]
     if not isinstance(data, Mapping):
         return classes
-    class_names = {split: _class_names(data[key]) for key, split in _splits(data).items()}
+    class_names = {split: _class_names(data[key]) for key, split in splits_in(data).items()}
     examples, names = defaultdict(list), {}
     homes: dict[bytes, Split | None] = {}
     shared: Counter[str] = Counter()

@@ -49,10 +49,15 @@ def deal(
 
 
 def settle(
-    given: Mapping[str, set[Split]], families: Mapping[str, str], sizes: Mapping[str, int]
+    given: Mapping[str, set[Split]],
+    families: Mapping[str, str],
+    sizes: Mapping[str, int],
+    by_image: bool = False,
 ) -> dict[str, Split]:
     """Keep the splits that each class was found in, unless they leak, and fill in missing ones."""
     small = _small_classes(sizes)
+    if by_image:
+        return deal(families, small=small)
     if shared := sorted(name for name, splits in given.items() if len(splits) > 1):
         log.warning(
             "%d classes, such as %s, are in more than one split. Few-shot test classes must be "
@@ -71,6 +76,18 @@ def settle(
         training = {name: family for name, family in families.items() if splits[name] == "train"}
         splits |= deal(training, missing, small)
     return splits
+
+
+def is_by_class(given: Mapping[str, set[Split]]) -> bool:
+    """Whether the splits that each class was found in are ones that `settle` keeps."""
+    return all(len(own) < 2 for own in given.values()) and {"train"} in given.values()
+
+
+def held_out_images(given: Mapping[str, set[Split]]) -> Split | None:
+    """The split of the user's test images, if most classes are both in it and in training."""
+    held_out: Split = "test" if any("test" in own for own in given.values()) else "val"
+    in_both = sum({"train", held_out} <= own for own in given.values())
+    return held_out if 2 * in_both > len(given) else None
 
 
 def for_testing(given: Mapping[str, set[Split]]) -> dict[str, Split]:

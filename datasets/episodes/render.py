@@ -30,6 +30,13 @@ class Renderer:
         self.stride = len(self.images)
         self.count = self.stride * (4 if bank.turned else 1)
         """How many places there are: one for each stored input under each quarter turn."""
+        self.stored_rows = None
+        """For each row of the bank its row in the file, if the file leaves some classes out."""
+        if bank.pixels.absent:
+            present = torch.ones(len(bank.pixels.classes), dtype=torch.bool)
+            present[list(bank.pixels.absent)] = False
+            rows = present.repeat_interleave(torch.tensor(bank.pixels.counts))
+            self.stored_rows = (rows.cumsum(0) - 1).to(device)
         if bank.turned:
             pixels = torch.arange(self.images[0, 0].numel(), device=device).view(self.shape[1:])
             self.sources = torch.stack([pixels.rot90(turn).flatten() for turn in range(4)])
@@ -42,7 +49,8 @@ class Renderer:
 
     def places(self, draw: Draw) -> Tensor:
         """A number for each input of a draw, which stands for its row and its turn."""
-        return draw.rows + draw.turns * self.stride
+        rows = draw.rows if self.stored_rows is None else self.stored_rows[draw.rows]
+        return rows + draw.turns * self.stride
 
     def __call__(self, places: Tensor) -> Tensor:
         """places [...] -> a new tensor [...,C,H,W] in [0, 1], or of vectors [...,F]"""

@@ -72,19 +72,26 @@ class Sampler:
         self.classes = len(members) * self.turns
         self.fewest_images = bank.fewest_images(split)
         self.copies = _Copies.of(bank, device) if bank.pixels.copies else None
+        self.query_rows = None
+        """Of each class, if its last rows are the user's own test images."""
+        if bank.is_split_by_image(split):
+            self.query_rows = torch.tensor(bank.pixels.query_rows)[members].to(device)
         self._roomy: dict[int, tuple[Tensor, Tensor]] = {}
 
     def episodes(self, keys: Keys, ways: int, shots: int, queries: int) -> tuple[Draw, Draw]:
         """The support and query sets, each shuffled."""
-        rounds = self._rounds(keys, ways, shots + queries)
+        rounds = self._rounds(keys, ways, shots + queries, queries)
         support = rounds.take(permutation(fold(keys, 3), ways * shots))
         return support, rounds.take(ways * shots + permutation(fold(keys, 4), ways * queries))
 
     def rounds(self, keys: Keys, ways: int, count: int) -> Draw:
-        """`count` rounds of one image a class, each round in an order of its own."""
+        """`count` rounds of one image a class, each round in an order of its own.
+
+        The last round holds the queries.
+        """
         firsts = ways * torch.arange(count, device=keys.device)[:, None]
         order = permutation(spread(fold(keys, 3), count), ways) + firsts
-        return self._rounds(keys, ways, count).take(order.flatten(1))
+        return self._rounds(keys, ways, count, queries=1).take(order.flatten(1))
 
     def stream(self, keys: Keys, ways: int, length: int) -> Draw:
         """`length` different images, drawn from a pool with as many of each class."""
@@ -98,8 +105,11 @@ class Sampler:
         rows = self.starts[members] + below(fold(keys, 1), self.counts[members])
         return Draw(rows[:, None], labels[:, None] % self.turns, labels[:, None])
 
-    def _rounds(self, keys: Keys, ways: int, count: int) -> Draw:
-        """`count` rounds of one image a class, with labels 0 to `ways` - 1 in each."""
+    def _rounds(self, keys: Keys, ways: int, count: int, queries: int = 0) -> Draw:
+        """`count` rounds of one image a class, with labels 0 to `ways` - 1 in each.
+
+        The last `queries` rounds come from the user's test images, if there are such.
+        """
         firsts, sizes = self._pools(ways)
         pools = below(fold(keys, 0), len(sizes))
         classes = firsts[pools, None] + distinct(fold(keys, 1), sizes[pools], ways)
@@ -108,12 +118,21 @@ class Sampler:
         # No drawing can then be a query under one turn and in the support set under another.
         class_keys = fold(fold(keys, 2)[:, None], members)
         starts, counts = self.starts[members], self.counts[members]
-        if self.copies:
-            rows = self.copies.draw_apart(class_keys, starts, counts, count)
+        if self.query_rows is None or not queries:
+            rows = self._rows(class_keys, starts, counts, count)
         else:
-            rows = starts[..., None] + distinct(class_keys, counts, count)
+            tested = self.query_rows[members]
+            examples = self._rows(class_keys, starts, counts - tested, count - queries)
+            asked = self._rows(fold(class_keys, -2), starts + counts - tested, tested, queries)
+            rows = torch.cat([examples, asked], -1)
         labels = torch.arange(ways, device=keys.device).repeat(len(keys), count)
         return Draw(rows.mT.flatten(1), turns.repeat(1, count), labels)
+
+    def _rows(self, keys: Keys, starts: Tensor, counts: Tensor, count: int) -> Tensor:
+        """[...] -> [...,count] different rows, each from the `counts` rows that follow `starts`"""
+        if self.copies:
+            return self.copies.draw_apart(keys, starts, counts, count)
+        return starts[..., None] + distinct(keys, counts, count)
 
     def _pools(self, ways: int) -> tuple[Tensor, Tensor]:
         """The first class and the size of each pool that has enough classes."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
+from math import prod
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -59,22 +60,26 @@ class Survey(NamedTuple):
     """The files with more than 8 bits a channel."""
     pixels: int
     """In all the files together."""
+    longest_side: int
+    all_square: bool
+
+    @classmethod
+    def of(cls, sizes: Sequence[tuple[int, ...]], channels: int, deep: list[str]) -> "Survey":
+        """From the width and height of each image."""
+        side = max(SMALLEST_SIDE, min(USUAL_SIDE, int(median(map(min, sizes)))))
+        all_square = all(width == height for width, height in sizes)
+        return cls(side, channels, deep, sum(map(prod, sizes)), max(map(max, sizes)), all_square)
 
 
 def survey(tree: Tree, names: Sequence[str]) -> Survey:
-    sides, channels, deep, pixels = [], 1, [], 0
+    sizes, channels, deep = [], 1, []
     for name in names:
         with tree.picture(name) as image:
-            sides.append(min(image.size))
-            pixels += image.width * image.height
+            sizes.append(image.size)
             channels = max(channels, 1 if image.mode.startswith(("1", "L", "I", "F")) else 3)
             if is_deep(image):
                 deep.append(name)
-    return Survey(usual_side(sides), channels, deep, pixels)
-
-
-def usual_side(sides: Sequence[int]) -> int:
-    return max(SMALLEST_SIDE, min(USUAL_SIDE, int(median(sides))))
+    return Survey.of(sizes, channels, deep)
 
 
 def sample_deep(tree: Tree, names: Sequence[str]) -> Arrays:
@@ -102,7 +107,7 @@ def _chunks(tree: Tree, names: Sequence[str], read: Read) -> Generator[Arrays, N
     with tree.picture(names[len(names) // 2]) as image:
         work = len(names) * (image.width * image.height + 10_000)
     if work < WORTH_WORKERS or len(chunks) == 1:
-        yield from (_read(tree, read, chunk) for chunk in chunks)
+        yield from (read_here(tree, read, chunk) for chunk in chunks)
         return
     workers = loky.ProcessPoolExecutor(initializer=_end_with, initargs=(os.getpid(),))
     try:
@@ -111,7 +116,7 @@ def _chunks(tree: Tree, names: Sequence[str], read: Read) -> Generator[Arrays, N
         workers.shutdown(kill_workers=True)
 
 
-def _read(tree: Tree, read: Read, names: Sequence[str]) -> Arrays:
+def read_here(tree: Tree, read: Read, names: Sequence[str]) -> Arrays:
     arrays = []
     for name in names:
         with tree.picture(name) as image:
@@ -133,7 +138,7 @@ _tree_of_this_worker = cache(Tree)
 
 
 def _read_at(path: Path, shown_as: Path, read: Read, names: Sequence[str]) -> Arrays:
-    return _read(_tree_of_this_worker(path, shown_as), read, names)
+    return read_here(_tree_of_this_worker(path, shown_as), read, names)
 
 
 def decode_classes(tree: Tree, files: Mapping[str, Sequence[str]], how: Preparation) -> Classes:

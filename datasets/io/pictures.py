@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from kshotbench.datasets.bank import Bytes
+from kshotbench.datasets.bank import Bytes, Framing
 from kshotbench.datasets.io import depth
 from kshotbench.errors import InputError
 
@@ -28,11 +28,12 @@ MOST_PIXELS = 250_000_000
 UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error)
 DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 """Pillow's names for colour that is stored in 16 bits, with the order of its two bytes."""
+PADDING = "gray"
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """How a picture becomes a bank's image. It is stretched to fit, so none of it is cut off."""
+    """How a picture becomes a bank's image."""
 
     height: int
     width: int
@@ -41,9 +42,10 @@ class Preparation:
     inverted: bool = False
     """Whether black becomes 255, as ink does in Omniglot."""
     filtered: bool = True
-    """Lanczos resampling, or else the nearest pixel."""
+    """Smooth resampling, or else the nearest pixel."""
     value_range: tuple[float, float] | None = None
     """For images of more than 8 bits: the source values that become black and white."""
+    framing: Framing = "stretch"
 
 
 @contextmanager
@@ -71,18 +73,35 @@ def opened(file: IO[bytes], name: str, formats: tuple[str, ...] = FORMATS) -> It
 
 def prepare(image: Image.Image, how: Preparation) -> Bytes:
     """-> [C,H,W]"""
-    image.draft(None, (8 * how.width, 8 * how.height))  # A large JPEG decodes at a smaller scale.
+    # A large JPEG decodes at a smaller scale. Stretched images are tiny, and can afford a margin.
+    margin = 8 if how.framing == "stretch" else 2
+    image.draft(None, (margin * how.width, margin * how.height))
     if is_deep(image):
         image = _eight_bits(image, how.value_range)
     ImageOps.exif_transpose(image, in_place=True)
-    resampling = Image.Resampling.LANCZOS if how.filtered else Image.Resampling.NEAREST
-    image = opaque(image).resize((how.width, how.height), resampling, reducing_gap=3)
+    image = _resized(opaque(image), how)
     if how.channels:
         image = image.convert("L" if how.channels == 1 else "RGB")
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     if not how.channels and (planes == planes[0]).all():
         planes = planes[:1]
     return np.ascontiguousarray(255 - planes if how.inverted else planes)
+
+
+def _resized(image: Image.Image, how: Preparation) -> Image.Image:
+    size = (how.width, how.height)
+    if how.framing == "stretch":
+        resampling = Image.Resampling.LANCZOS if how.filtered else Image.Resampling.NEAREST
+        return image.resize(size, resampling, reducing_gap=3)
+    if how.framing == "crop":
+        return ImageOps.fit(image, size, Image.Resampling.BICUBIC)
+    # Pillow's own `pad` fails on a strip that would be less than a pixel wide.
+    scale = min(how.width / image.width, how.height / image.height)
+    width, height = (max(1, round(scale * side)) for side in image.size)
+    canvas = Image.new(image.mode, size, PADDING)
+    corner = ((how.width - width) // 2, (how.height - height) // 2)
+    canvas.paste(image.resize((width, height), Image.Resampling.BICUBIC), corner)
+    return canvas
 
 
 def restore(planes: Bytes, inverted: bool) -> Image.Image:

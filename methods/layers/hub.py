@@ -42,7 +42,8 @@ class HubEncoder(nn.Module):
             network, preprocessing = hub_networks.load(folder, resolution)
         self.name, self.network = short_name(name), network.float()
         self.side, self.interpolation = preprocessing.side, preprocessing.interpolation
-        self.scaled_side = int(self.side / preprocessing.crop_share) if crop else self.side
+        self.side_before_crop = int(self.side / preprocessing.crop_share)
+        self.scaled_side = self.side_before_crop if crop else self.side
         for key, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)
         for key, parameter in self.network.named_parameters():
@@ -55,7 +56,9 @@ class HubEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         smooth = self.interpolation != "nearest"
         size = (self.scaled_side, self.scaled_side)
-        images = interpolate(images, size, mode=self.interpolation, antialias=smooth).clamp(0, 1)
+        if images.shape[-2:] != size:
+            images = interpolate(images, size, mode=self.interpolation, antialias=smooth)
+        images = images.clamp(0, 1)
         start = (self.scaled_side - self.side) // 2
         images = images[..., start : start + self.side, start : start + self.side]
         # Grey images become colour ones here, by broadcasting.
@@ -79,12 +82,19 @@ class HubEncoder(nn.Module):
 
 def check(name: str, resolution: int = 0) -> None:
     """Raise `InputError` if the model cannot serve. It is loaded only the first time."""
-    _check(name, resolution, digest_of(name))
+    side_of(name, resolution)
+
+
+def side_of(name: str, resolution: int = 0, crop: bool = False) -> int:
+    """The side to which the model scales its images, before any crop."""
+    whole, before_crop = _sides(name, resolution, digest_of(name))
+    return before_crop if crop else whole
 
 
 @cache
-def _check(name: str, resolution: int, digest: str) -> None:
-    HubEncoder(name, (1, 16, 16), resolution)
+def _sides(name: str, resolution: int, digest: str) -> tuple[int, int]:
+    encoder = HubEncoder(name, (1, 16, 16), resolution)
+    return encoder.side, encoder.side_before_crop
 
 
 @contextmanager

@@ -4,7 +4,9 @@ A name may end in `@REVISION`, which pins a commit, tag or branch of the hub's r
 """
 
 import hashlib
+import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -19,6 +21,7 @@ WEIGHTS = (
     ("pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"),
 )
 """The files of each format, the preferred one first. Both are read as tensors alone."""
+COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def unavailable() -> str:
@@ -56,10 +59,28 @@ def weights_in(folder: Path) -> list[Path]:
     return next(filter(None, formats), [])
 
 
+def files_of(name: str) -> list[Path]:
+    """All that the model is loaded from."""
+    folder = locate(name)
+    return sorted([*_matching(folder, DESCRIPTIONS), *weights_in(folder)])
+
+
+def is_model_file(name: str) -> bool:
+    """Whether `files_of` could give a file of this bare name."""
+    patterns = [*DESCRIPTIONS, *(pattern for own in WEIGHTS for pattern in own)]
+    return bool(re.fullmatch(r"[\w.-]+", name)) and any(fnmatchcase(name, own) for own in patterns)
+
+
+def pinned(name: str) -> str:
+    """NAME@COMMIT, under which the hub gives the same files for good. Empty for a folder."""
+    commit = locate(name).name
+    on_the_hub = not is_folder(name) and COMMIT.fullmatch(commit)
+    return f"{name.partition('@')[0]}@{commit}" if on_the_hub else ""
+
+
 def digest_of(name: str) -> str:
     """A digest of the model's files, which changes whenever its features could."""
-    folder = locate(name)
-    paths = sorted([*_matching(folder, DESCRIPTIONS), *weights_in(folder)])
+    paths = files_of(name)
     stamps = tuple((path.stat().st_size, path.stat().st_ctime_ns) for path in paths)
     return _digest(tuple(path.resolve() for path in paths), stamps)
 
@@ -90,6 +111,8 @@ def _download(name: str) -> Path:
     usual = Path(hub.constants.HF_HUB_CACHE)
     # A read-only cache may hold the model already. If it does not, ours takes the download.
     places = [(usual, False)] if is_writable(usual) else [(usual, True), (_own_cache(), False)]
+    if COMMIT.fullmatch(revision):  # Its files never change, so a copy here needs no network.
+        places = [(usual, True), (_own_cache(), True), *places]
     failure = None
     for cache_dir, offline in places:
         try:
@@ -103,7 +126,8 @@ def _download(name: str) -> Path:
                 )
                 if weights_in(Path(folder)):
                     break
-            return Path(folder)
+            if weights_in(Path(folder)) or not offline:
+                return Path(folder)
         except Exception as error:
             failure = type(error).__name__
     raise InputError(

@@ -10,12 +10,15 @@ if TYPE_CHECKING:
     from kshotbench.bench.commands.check import check as check
     from kshotbench.bench.commands.exchange import episodes as episodes
     from kshotbench.bench.commands.exchange import submit as submit
+    from kshotbench.bench.commands.fit.api import fit as fit
+    from kshotbench.bench.commands.fit.classifier import Classifier as Classifier
     from kshotbench.bench.commands.load import load as load
     from kshotbench.bench.commands.predict import predict as predict
     from kshotbench.bench.commands.speed.api import speed as speed
     from kshotbench.bench.commands.tuning.api import tune as tune
     from kshotbench.bench.report.api import report as report
     from kshotbench.bench.report.comparison import compare as compare
+    from kshotbench.bench.report.confusions import confusions as confusions
     from kshotbench.bench.report.learning_curves import curves as curves
     from kshotbench.bench.report.verification import verify as verify
     from kshotbench.bench.run.runner import run as run
@@ -40,6 +43,7 @@ _HOMES = {
     "Among": "methods.contract.search",
     "Batch": "methods.contract.base",
     "Between": "methods.contract.search",
+    "Classifier": "bench.commands.fit.classifier",
     "Encoder": "methods.layers.encoders",
     "HomeworkSampler": "datasets.handout",
     "InputError": "errors",
@@ -48,8 +52,10 @@ _HOMES = {
     "Task": "methods.contract.base",
     "check": "bench.commands.check",
     "compare": "bench.report.comparison",
+    "confusions": "bench.report.confusions",
     "curves": "bench.report.learning_curves",
     "episodes": "bench.commands.exchange",
+    "fit": "bench.commands.fit.api",
     "from_pairs": "datasets.custom.pairs",
     "fused": "methods.contract.fusing",
     "load": "bench.commands.load",

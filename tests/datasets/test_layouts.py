@@ -17,6 +17,7 @@ from kshotbench.files import RESULTS_MARKER
 
 CLASSES = [f"kind_{index}" for index in range(9)]
 ROWS = [(name, index) for name in CLASSES for index in range(3)]
+POOLED = Options(pool_splits=True)
 
 
 @pytest.fixture
@@ -53,13 +54,14 @@ def split_of(name):
 )
 def test_no_class_is_on_both_sides(plain, place):
     laid_out(place)
-    assert catalog.load("d").digest == plain.digest
+    assert catalog.load("d", POOLED).digest == plain.digest
+    assert catalog.load("d").splits == plain.splits
 
 
 def test_masks_and_unlabelled_images_are_no_classes(plain):
     laid_out(lambda name, n: f"{'seg_train' if n else 'seg_test'}/{name}/images/{n}.png")
     folder_of("d", {"seg_train/kind_0/masks": 2, "seg_pred/seg_pred": 2}, seed=1)
-    assert catalog.load("d").digest == plain.digest
+    assert catalog.load("d", POOLED).digest == plain.digest
 
 
 def test_letters_that_differ_in_case_stay_apart_but_in_one_split():
@@ -140,7 +142,8 @@ def test_hugging_face_parquet(plain):
             {"image": images, "label": range(9)}, metadata={"huggingface": json.dumps(notes)}
         )
         parquet.write_table(table, f"d/data/{shard}.parquet")
-    assert catalog.load("d").digest == plain.digest
+    assert catalog.load("d").pixels.queries == (1,) * 9
+    assert catalog.load("d", POOLED).digest == plain.digest
     assert catalog.load("d/data/test-0.parquet").pixels.classes == tuple(CLASSES)
 
 
@@ -150,7 +153,7 @@ def test_images_in_an_npz_file(plain):
     np.savez(
         "d.npz", x_train=images[::2], y_train=labels[::2], x_test=images[1::2], y_test=labels[1::2]
     )
-    assert catalog.load("d.npz").digest == plain.digest
+    assert catalog.load("d.npz", POOLED).digest == plain.digest
 
 
 def test_a_refusal_lists_what_was_found():

@@ -53,11 +53,12 @@ def test_given_splits_are_kept():
     assert bank.pixels.counts == (3, 2, 4, 2)
 
 
-def test_the_same_classes_in_train_and_test_are_split_by_class_instead():
+def test_the_same_classes_in_train_and_test_are_pooled_on_request():
     folder_of("d/train", dict.fromkeys(NAMES, 4))
     for file in Path("d/train").glob("*/[23].png"):
         os.renames(file, Path("d/test", *file.parts[2:]))
-    outcome = command("data", "d")
+    assert "(2w2s)" in command("data", "d").out
+    outcome = command("data", "d", "--set", "pool_splits=true")
     assert "split by class instead" in outcome.err
     assert "6 classes, 24 images" in outcome.out and "(2w3s)" in outcome.out
     assert Path("results/local/data/d.png").stat().st_size

@@ -6,16 +6,20 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import kshotbench
-from helpers import build, command, episode, folder_of, plan
+from helpers import build, command, episode, folder_of, plan, save
 from kshotbench import InputError, Task, register
+from kshotbench.bench.report.api import Leaderboard
+from kshotbench.bench.run.jobs import score_cell
+from kshotbench.bench.run.runner import prepare
 from kshotbench.methods.layers import hub_cache
 from kshotbench.methods.layers.hub import HubEncoder, digest_of
 from kshotbench.methods.pretrained import Pretrained
@@ -71,6 +75,123 @@ def test_it_is_ranked_apart_and_predicts(tiny):
     assert outcome.status == 0 and "pretrained" not in ranked and "tiny" in apart
     record = next(Path().rglob("records/pretrained*"))
     assert set(kshotbench.predict(record, "d", "d/c")["label"]) == {"c"}
+
+
+def wide_stripes(root, classes="abcdef", count=3):
+    """Wide pictures that differ between classes only in colours of one brightness."""
+    colours = [
+        (200, 60, 60),
+        (60, 131, 60),
+        (80, 80, 255),
+        (150, 90, 0),
+        (0, 140, 160),
+        (170, 50, 190),
+    ]
+    for name, colour in zip(classes, colours, strict=False):
+        for index in range(count):
+            noise = torch.randint(
+                -40, 40, (24, 48, 1), generator=torch.manual_seed(ord(name) * 9 + index)
+            )
+            save(
+                (torch.tensor(colour) + noise).clamp(0, 255).byte().numpy(),
+                f"{root}/{name}/{index}.png",
+            )
+
+
+def shown_to(planned):
+    """The first test episode's examples as bytes [S,C,H,W], and their rows in the bank."""
+    feed, keys = planned.experiment.held_out("test", 1)
+    part = feed.draw(keys).parts[0]
+    return (255 * feed.renderer(part.places)[0]).round().byte(), part.draw.rows[0]
+
+
+def cells_of(dataset, methods, **options):
+    options |= {"methods": methods, "tasks": ["2w1s"], "episodes": 4}
+    return prepare("quick", options, dataset, [], "cpu", 1, "out").cells
+
+
+@pytest.mark.parametrize("where", ["dataset", "test dataset"])
+def test_it_gets_whole_undistorted_colour_images_whatever_the_others_get(tiny, where):
+    wide_stripes("d")
+    options = tiny | {"resolution": 32, "image_size": 16, "channels": 1}
+    if where == "test dataset":
+        options = tiny | {"resolution": 32, "test_dataset": "d"}
+    dataset = "d" if where == "dataset" else "glyphs"
+    ours, other = cells_of(dataset, ["pretrained", "protonet"], **options)
+    (images, rows), (small, same_rows) = shown_to(ours), shown_to(other)
+    assert images.shape[1:] == (3, 32, 32) and small.shape[1] == 1
+    assert ours.cell.dataset == other.cell.dataset and torch.equal(rows, same_rows)
+    assert (images[:, :, :8] == 128).all() and (images[:, :, 24:] == 128).all()
+    bank = ours.experiment.test_bank
+    for image, row in zip(images, rows, strict=True):
+        originals = [
+            Image.open(path) for path in Path("d", bank.pixels.classes[row // 3]).iterdir()
+        ]
+        resized = (torch.tensor(np.array(own.resize((32, 16)))) for own in originals)
+        assert any(own.equal(image[:, 8:24].permute(1, 2, 0)) for own in resized)
+    record = score_cell(ours, Path("out"), lambda _: None)
+    assert record.origin.image_shape == (3, 32, 32) and record.scores.accuracy > 90
+    assert "Inputs: 32x32 colour." in Leaderboard.of([record]).render("md")
+
+
+def test_a_built_in_test_dataset_keeps_its_own_images(tiny, glyphs):
+    wide_stripes("d")
+    (planned,) = cells_of("d", ["pretrained"], **tiny, test_dataset="glyphs")
+    assert planned.experiment.test_bank.pixels.digest == glyphs.pixels.digest
+    assert planned.experiment.task.image_shape == glyphs.pixels.image_shape
+
+
+def test_a_trained_hub_encoder_gets_the_original_images_and_can_be_scored_again(tiny):
+    wide_stripes("d")
+    file = Path(tiny["model"], "preprocessor_config.json")
+    sizes = {"size": {"shortest_edge": 16}, "crop_size": {"height": 16, "width": 16}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | sizes))
+    options = {"encoder": f"hub:{tiny['model']}", "steps": 1, "validation_episodes": 2}
+    (planned,) = cells_of("d", ["protonet"], **options, validations=1)
+    record = score_cell(planned, Path("out"), lambda _: None)
+    assert (record.origin.image_shape, record.origin.framing) == ((3, 16, 16), "pad")
+    weights = Path("out/weights", record.weights)
+    (again,) = prepare("quick", {"tasks": ["2w1s"]}, "d", [], "cpu", 1, "out", model=weights).cells
+    assert again.cell.dataset == planned.cell.dataset
+    assert torch.equal(shown_to(again)[0], shown_to(planned)[0])
+
+
+def test_a_fitted_file_holds_a_model_from_a_folder_and_exports_to_onnx(tiny):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    wide_stripes("d", "abc")
+    how = {"encoders": f"hub:{tiny['model']}", "settings": {"resolution": 16}}
+    expected = kshotbench.fit("d", ["c.safetensors", "c.onnx"], **how).predict("d", distance=True)
+    shutil.rmtree(tiny["model"])
+    found = kshotbench.load("c.safetensors").predict("d", distance=True)
+    assert found.equals(expected) and "".join(found["label"]) == "aaabbbccc"
+
+    session = onnxruntime.InferenceSession("c.onnx")
+    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    size = (about["side"],) * 2
+    images = [ImageOps.pad(Image.open(path), size, color="gray") for path in found["path"]]
+    inputs = np.stack(images).transpose(0, 3, 1, 2).astype("float32") / 255
+    probabilities, known, distance = session.run(None, {"inputs": inputs})
+    assert [about["classes"][index] for index in probabilities.argmax(1)] == list(found["label"])
+    assert np.allclose([probabilities.max(1), distance], found[["probability", "distance"]].T, 1e-2)
+    assert list(known) == list(found["known"])
+    assert b".py" not in Path("c.onnx").read_bytes()
+
+
+def test_a_fitted_file_pins_a_model_from_the_hub(monkeypatch, tmp_path):
+    commit, asked = "c" * 40, []
+    make_model(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, **how: asked.append(how) or commit
+    )
+    wide_stripes("d", "ab")
+    kshotbench.fit("d", "c.safetensors", encoders="hub:owner/pinned", settings={"resolution": 16})
+    assert Path("c.safetensors").stat().st_size < Path(commit, "model.safetensors").stat().st_size
+    assert kshotbench.load("c.safetensors").about.encoder.model == f"owner/pinned@{commit}"
+    assert (asked[-1]["revision"], asked[-1]["local_files_only"]) == (commit, True)
+    make_model(commit, seed=1)
+    with pytest.raises(InputError, match="are not those that the classifier was fitted with"):
+        kshotbench.load("c.safetensors")
 
 
 def test_a_model_that_cannot_be_had_is_one_line(glyphs):

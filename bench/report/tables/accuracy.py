@@ -113,6 +113,26 @@ def beside_published(part: Sequence[Entry]) -> Iterator[Table]:
         yield Table(f"Beside published figures: {part[0].table}", header, rows, 4, [sources, key])
 
 
+def _notes_on_images(part: Sequence[Entry]) -> Iterator[str]:
+    """A built-in dataset has a known size and fixed images, and needs neither note."""
+    if sampled := [entry for entry in part if entry.sampled_images]:
+        count = span([entry.sampled_images for entry in sampled]).text
+        others = sorted({entry.name for entry in part if not entry.sampled_images})
+        yield (
+            f"It also covers the chance in which {count} test inputs one has"
+            + f", except in rows of {', '.join(others)}" * bool(others)
+            + ". Ranks are about these very inputs."
+        )
+    if any(entry.first.users_data or entry.cell.images for entry in part):
+        several = len({entry.data for entry in part}) > 1
+        sizes = {
+            size: sorted({entry.name + f" on {entry.dataset}" * several for entry in own})
+            for size, own in group(part, lambda entry: entry.input_size).items()
+        }
+        told = (f"{size} for {', '.join(names)}" for size, names in sizes.items())
+        yield f"Inputs: {'; '.join(told if len(sizes) > 1 else sizes)}."
+
+
 def notes_on(part: Sequence[Entry], board: Board) -> list[str]:
     seeds = [len(entry.records) for entry in part]
     note = (
@@ -123,7 +143,7 @@ def notes_on(part: Sequence[Entry], board: Board) -> list[str]:
         note += " With one seed, it leaves out how training varies"
         borrows = any(len(entry.records) > 1 and entry.trained for entry in part)
         note += ", and ranks take that from the rival." if borrows else ", and so do the ranks."
-    notes = [note]
+    notes = [note, *_notes_on_images(part)]
     if any(entry in board.standings.ranks for entry in part):
         notes.append(
             "The rank # is one more than the number of methods that beat it in paired tests, "

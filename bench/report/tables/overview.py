@@ -6,7 +6,7 @@ from statistics import fmean
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.entries import PROBE, Entry, group, pretraining_seconds
 from kshotbench.bench.report.privacy import without_folders
-from kshotbench.bench.report.tables import accuracy, control
+from kshotbench.bench.report.tables import accuracy, classes, control
 from kshotbench.bench.report.tables.datasets import side_by_side
 from kshotbench.bench.report.tables.layout import DASH, Row, Table, Value, budget, number
 
@@ -20,6 +20,7 @@ def tables(board: Board, brief: bool = False, paths: bool = False) -> Iterator[T
         yield from control.gains(part)
         yield from accuracy.beside_published(part)
         by_name = sorted(part, key=lambda entry: entry.label)
+        yield from classes.by_class(by_name)
         run_here = (entry for entry in by_name if not entry.first.submitted)
         machines = [own for _, own in sorted(group(run_here, lambda e: e.cost.hardware).items())]
         yield from map(_cost, machines)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.tables.layout import Table, Value
@@ -22,7 +22,7 @@ class Picture(NamedTuple):
     """By format."""
 
 
-def render(board: Board, tables: Iterable[Table], pictures: Sequence[Picture]) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -31,11 +31,15 @@ def render(board: Board, tables: Iterable[Table], pictures: Sequence[Picture]) -
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template("page.html").render(
+    helpers = {"as_value": lambda cell: Value(cell) if isinstance(cell, str) else cell}
+    return environment.get_template(name, globals=helpers)
+
+
+def render(board: Board, tables: Iterable[Table], pictures: Sequence[Picture]) -> str:
+    return template("page.html").render(
         tables=tables,
         tasks=list(dict.fromkeys(entry.task for entry in board.entries)),
         places={entry: index for index, entry in enumerate(board.entries)},
         cells=[{"title": f"{e.name}, {e.task}, {e.table}", **details(e)} for e in board.entries],
         pictures=[(own, b64encode(own.files["png"]).decode()) for own in pictures],
-        as_value=lambda cell: Value(cell) if isinstance(cell, str) else cell,
     )

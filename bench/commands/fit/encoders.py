@@ -1,0 +1,108 @@
+"""The encoders that `fit` compares, and how the chosen one is stored and built again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kshotbench.bench.spec.suite import validate
+from kshotbench.bench.store.fitted import EncoderSpec
+from kshotbench.datasets.custom.originals import undistorted
+from kshotbench.datasets.io.pictures import Preparation
+from kshotbench.errors import InputError
+from kshotbench.methods.contract.base import Task
+from kshotbench.methods.layers import hub_files
+from kshotbench.methods.layers.encoders import HUB
+from kshotbench.methods.layers.hub import HubEncoder
+from kshotbench.methods.pretrained import Pretrained
+
+USUAL_MODEL = HUB + Pretrained.Config().model
+MOST_FOR_PIXELS = 2000
+"""With more images than this, `pixels` is tried only if it is asked for."""
+PIXELS_SIDE, PIXELS_BLOCK = 224, 14
+"""`pixels` takes the mean colours of 16x16 blocks, at the size that most models decode anyway."""
+FOR_VECTORS = {"unit": True, "standardised": False}
+"""For each name, whether it scales a vector to unit length. Embeddings tend to want that, and
+measurements in different units want each feature standardised."""
+
+
+class Encoder(NamedTuple):
+    spec: EncoderSpec
+    network: nn.Module
+    """Prepared inputs [B,...] -> features [B,F]"""
+    encode: Callable[[Tensor], Tensor]
+    """The same but for the features' lengths, through the feature cache if there is one."""
+    files: Callable[[], Mapping[str, Tensor]] = dict
+    """The bytes of a model's files by name, if the hub does not have them."""
+
+
+def preparation_for(spec: EncoderSpec) -> Preparation:
+    return undistorted(spec.side, spec.crop)
+
+
+def names_to_try(given: Sequence[str], vectors: bool, count: int) -> list[str]:
+    for name in given:
+        if vectors and name not in FOR_VECTORS:
+            raise InputError(f"{name!r} is no encoder of vectors. Give unit or standardised.")
+        if not vectors and name != "pixels" and not (name.startswith(HUB) and name != HUB):
+            raise InputError(f"{name!r} is no encoder of images. Give hub:NAME or pixels.")
+    if vectors:
+        return list(dict.fromkeys(given or FOR_VECTORS))
+    return list(dict.fromkeys(given or [USUAL_MODEL, *["pixels"] * (count <= MOST_FOR_PIXELS)]))
+
+
+def build(name: str, resolution: int, crop: bool, device: torch.device) -> Encoder:
+    if name in FOR_VECTORS:
+        return _plain(EncoderSpec(name=name, kind="vectors", unit_length=FOR_VECTORS[name]))
+    if name == "pixels":
+        return _plain(EncoderSpec(name=name, kind="pixels", unit_length=False, side=PIXELS_SIDE))
+    model = name.removeprefix(HUB)
+    values = {"model": model, "resolution": resolution, "crop": crop}
+    # Any size of image serves here: the model scales what it is given.
+    method = Pretrained(Task(2, 1, (3, 16, 16)), validate(Pretrained.Config, values, name))
+    network = method.to(device).eval().network
+    spec = EncoderSpec(
+        name=HUB + network.name,
+        kind="hub",
+        unit_length=True,
+        side=network.scaled_side,
+        crop=crop,
+        resolution=resolution,
+        model=hub_files.pinned(model),
+        digest=hub_files.digest_of(model),
+    )
+
+    def files() -> dict[str, Tensor]:
+        paths = [] if spec.model else hub_files.files_of(model)
+        return {path.name: torch.from_numpy(np.fromfile(path, np.uint8)) for path in paths}
+
+    return Encoder(spec, network, lambda images: method.embed(images[None])[0], files)
+
+
+def _plain(spec: EncoderSpec) -> Encoder:
+    blocks = nn.Sequential(nn.AvgPool2d(PIXELS_BLOCK), nn.Flatten())
+    network = blocks if spec.kind == "pixels" else nn.Identity()
+    return Encoder(spec, network, network)
+
+
+def restore(spec: EncoderSpec, files: Mapping[str, Tensor]) -> Encoder:
+    """From what a fitted file says of it, and the model's files that it may hold."""
+    if spec.kind != "hub":
+        return _plain(spec)
+    if reason := hub_files.unavailable():
+        raise InputError(f"The encoder {spec.name} cannot be loaded. {reason}")
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name in filter(hub_files.is_model_file, files):
+            Path(folder, name).write_bytes(files[name].numpy().tobytes())
+        source = spec.model or folder
+        if hub_files.digest_of(source) != spec.digest:
+            raise InputError(
+                f"The files of {spec.model or spec.name} are not those that the classifier was "
+                "fitted with. Run `kshotbench fit` again."
+            )
+        network = HubEncoder(source, (3, spec.side, spec.side), spec.resolution, spec.crop)
+    return Encoder(spec, network.requires_grad_(False).eval(), network, lambda: files)
