@@ -404,7 +404,7 @@ def predict(
         Path | None, option("--support", "DIR", "For a run: examples, in a folder for each class.")
     ] = None,
     top: Annotated[int, option("--top", "N", "Give the N likeliest labels.")] = 1,
-    distance: Annotated[bool, option("--distance", "", "Give what decides `known`.")] = False,
+    novelty: Annotated[bool, option("--novelty", "", "Give what decides `known`.")] = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -413,7 +413,7 @@ def predict(
     from kshotbench.bench.report.writers.formats import csv
 
     frame = label(
-        model, support, images, top=top, distance=distance, plugins=plugins or [], device=device
+        model, support, images, top=top, novelty=novelty, plugins=plugins or [], device=device
     )
     if "known" in frame:
         frame["known"] = frame["known"].map({True: "true", False: "false"})

@@ -45,7 +45,7 @@ def predict(
     images: object = None,
     *,
     top: int = 1,
-    distance: bool = False,
+    novelty: bool = False,
     plugins: Sequence[str | Path] = (),
     device: str | None = None,
 ) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def predict(
     labels.
 
     A file from `fit` has its classes, so it is called as `predict(model, images)`. It adds the
-    column `known`, and if asked the `distance` that decides it.
+    column `known`, and if asked the `novelty` that decides it.
     """
     path = Path(model).expanduser()
     check_top(top)
@@ -69,7 +69,7 @@ def predict(
             classifier = load(path, plugins=plugins, device=device)
             assert isinstance(classifier, Classifier)
             inputs = support if images is None else images
-            return classifier.predict(() if inputs is None else inputs, top=top, distance=distance)
+            return classifier.predict(() if inputs is None else inputs, top=top, novelty=novelty)
     with messages(), ExitStack() as stack:
         for file in plugins:
             load_plugin(file)
@@ -79,8 +79,8 @@ def predict(
                 f"{model} is a run, which needs examples of your classes. Give a support set, or "
                 "use a file from `kshotbench fit`."
             )
-        if distance:
-            raise InputError("Only a file from `kshotbench fit` gives a distance. Leave it out.")
+        if novelty:
+            raise InputError("Only a file from `kshotbench fit` tells novelty. Leave it out.")
         parts = new_inputs.queries(images, len(origin.image_shape), stack)
         listing = new_inputs.support(support, stack)
         names = [item.label for item in listing.items]

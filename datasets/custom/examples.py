@@ -1,12 +1,12 @@
 """The inputs of a listing, read in one way whether they are files or are in memory."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property, partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from kshotbench.datasets.bank import Bytes
@@ -19,7 +19,7 @@ from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.io.sources import printable
 from kshotbench.errors import InputError
 
-BATCH, BATCHES_AHEAD = 8, 4
+BATCH = 16
 
 
 class Examples:
@@ -69,27 +69,22 @@ class Examples:
     def batches(self, how: Preparation, count: int | None = None) -> Iterator[Bytes]:
         """The first `count` images, or all, a few at a time. `how` must give the channels.
 
-        A thread prepares the next batches while the caller works on one.
+        Threads prepare each batch while the caller waits. Working ahead would be slower, as it
+        would stall the threads of the caller's model.
         """
 
-        def batch(start: int) -> Bytes:
-            rows = slice(start, min(start + BATCH, starts.stop))
-            if self.tree:
-                read = partial(pictures.prepare, how=how)
-                return np.stack(decoding.read_here(self.tree, read, self.names[rows]))
-            return np.stack([_prepare(image, how) for image in self.arrays[rows]])
+        def prepare(row: int) -> Bytes:
+            if not self.tree:
+                return _prepare(self.arrays[row], how)
+            with self.tree.picture(self.names[row]) as image:
+                return pictures.prepare(image, how)
 
-        starts = range(0, len(self.names[:count]), BATCH)
-        if len(starts) == 1:
-            yield batch(0)
-            return
-        with ThreadPoolExecutor(1) as thread:
-            waiting = deque[Future[Bytes]]()
-            for start in starts:
-                waiting.append(thread.submit(batch, start))
-                if len(waiting) > BATCHES_AHEAD:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+        rows = range(len(self.names))[:count]
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            for start in rows[::BATCH]:
+                with pictures.without_pillows_limit():
+                    batch = list(threads.map(prepare, rows[start : start + BATCH]))
+                yield np.stack(batch)
 
 
 def _prepare(image: NDArray[Any], how: Preparation) -> Bytes:

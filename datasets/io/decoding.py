@@ -107,7 +107,7 @@ def _chunks(tree: Tree, names: Sequence[str], read: Read) -> Generator[Arrays, N
     with tree.picture(names[len(names) // 2]) as image:
         work = len(names) * (image.width * image.height + 10_000)
     if work < WORTH_WORKERS or len(chunks) == 1:
-        yield from (read_here(tree, read, chunk) for chunk in chunks)
+        yield from (_read(tree, read, chunk) for chunk in chunks)
         return
     workers = loky.ProcessPoolExecutor(initializer=_end_with, initargs=(os.getpid(),))
     try:
@@ -116,7 +116,7 @@ def _chunks(tree: Tree, names: Sequence[str], read: Read) -> Generator[Arrays, N
         workers.shutdown(kill_workers=True)
 
 
-def read_here(tree: Tree, read: Read, names: Sequence[str]) -> Arrays:
+def _read(tree: Tree, read: Read, names: Sequence[str]) -> Arrays:
     arrays = []
     for name in names:
         with tree.picture(name) as image:
@@ -138,7 +138,7 @@ _tree_of_this_worker = cache(Tree)
 
 
 def _read_at(path: Path, shown_as: Path, read: Read, names: Sequence[str]) -> Arrays:
-    return read_here(_tree_of_this_worker(path, shown_as), read, names)
+    return _read(_tree_of_this_worker(path, shown_as), read, names)
 
 
 def decode_classes(tree: Tree, files: Mapping[str, Sequence[str]], how: Preparation) -> Classes:

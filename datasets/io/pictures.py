@@ -49,11 +49,20 @@ class Preparation:
 
 
 @contextmanager
+def without_pillows_limit() -> Iterator[None]:
+    """Ours is the limit that counts. Pillow's is global, so lift it around threads that read."""
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = usual
+
+
+@contextmanager
 def opened(file: IO[bytes], name: str, formats: tuple[str, ...] = FORMATS) -> Iterator[Image.Image]:
     """Only the header is read at first. Errors inside the block are told as the file's."""
-    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # Ours is the limit that counts.
     try:
-        with file, Image.open(file, formats=formats) as image:
+        with without_pillows_limit(), file, Image.open(file, formats=formats) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise InputError(
                     f"{name} has {image.width}x{image.height} pixels, and the limit is "
@@ -67,15 +76,13 @@ def opened(file: IO[bytes], name: str, formats: tuple[str, ...] = FORMATS) -> It
         ) from None
     except UNREADABLE:
         raise InputError(f"{name} is cut off or unreadable. Replace it or remove it.") from None
-    finally:
-        Image.MAX_IMAGE_PIXELS = usual
 
 
 def prepare(image: Image.Image, how: Preparation) -> Bytes:
     """-> [C,H,W]"""
     # A large JPEG decodes at a smaller scale. Stretched images are tiny, and can afford a margin.
-    margin = 8 if how.framing == "stretch" else 2
-    image.draft(None, (margin * how.width, margin * how.height))
+    margin = 8 if how.framing == "stretch" else 1.5
+    image.draft(None, (int(margin * how.width), int(margin * how.height)))
     if is_deep(image):
         image = _eight_bits(image, how.value_range)
     ImageOps.exif_transpose(image, in_place=True)

@@ -110,14 +110,14 @@ def test_the_variance_over_images_is_that_of_new_samples():
     assert 0.9 < np.sqrt(np.mean(variances)) / np.std(accuracies) < 1.5
 
 
-def test_only_a_users_own_images_count_as_a_sample(glyphs):
+def test_only_a_users_own_images_count_as_a_sample():
     noise_folder("d", 6)
     record = scored(cells("d", episodes=400)[0])
     board = Leaderboard.of([record])
     sample = board.entries[0].sample
     assert board.frame["ci95"][0] > 3 * sample.half_width_on_these_images
     assert "which 36 test inputs one has" in board.render("md")
-    assert scored(plan(glyphs, "nearest", episodes=2)[0]).image_sampling is None
+    assert scored(plan(noise_bank(), "nearest", episodes=2)[0]).image_sampling is None
 
 
 @pytest.mark.parametrize("protocol,task", [("episodic", "3w1s"), ("online", "3w9t:strings")])

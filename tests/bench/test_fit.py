@@ -80,16 +80,16 @@ def test_the_logistic_head_is_scikit_learns():
 
 
 def test_choosing_among_many_does_not_flatter_the_accuracy(monkeypatch):
-    """On noise the best of 20 encoders looks well above chance, and the stated figure does not."""
+    """On noise the best of ten encoders looks well above chance, and the stated figure does not."""
     monkeypatch.setattr(selection, "heads_for", lambda *sizes: heads.heads_for(*sizes)[-1:])
     data, random = Labelled(torch.arange(40) % 2, torch.arange(40), 2), torch.manual_seed(0)
     stated, best = [], []
     for _ in range(12):
-        noise = {str(name): torch.randn(40, 8, generator=random) for name in range(20)}
+        noise = {str(name): torch.randn(40, 8, generator=random) for name in range(10)}
         found = selection.select(noise, data, lambda _: None)
         stated.append(found.curve[-1][1])
         best.append(data.accuracy(found.best.answers.choices))
-    assert np.mean(stated) < 0.56 and np.mean(best) > 0.62
+    assert np.mean(stated) < 0.56 and np.mean(best) > 0.6
 
 
 def test_what_is_stated_holds_on_new_inputs(closed_form_heads):

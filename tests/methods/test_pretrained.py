@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import kshotbench
-from helpers import build, command, episode, folder_of, plan, save
+from helpers import build, command, episode, folder_of, noise_bank, plan, save
 from kshotbench import InputError, Task, register
 from kshotbench.bench.report.api import Leaderboard
 from kshotbench.bench.run.jobs import score_cell
@@ -116,7 +116,7 @@ def test_it_gets_whole_undistorted_colour_images_whatever_the_others_get(tiny, w
     options = tiny | {"resolution": 32, "image_size": 16, "channels": 1}
     if where == "test dataset":
         options = tiny | {"resolution": 32, "test_dataset": "d"}
-    dataset = "d" if where == "dataset" else "glyphs"
+    dataset = "d" if where == "dataset" else noise_bank()
     ours, other = cells_of(dataset, ["pretrained", "protonet"], **options)
     (images, rows), (small, same_rows) = shown_to(ours), shown_to(other)
     assert images.shape[1:] == (3, 32, 32) and small.shape[1] == 1
@@ -134,11 +134,14 @@ def test_it_gets_whole_undistorted_colour_images_whatever_the_others_get(tiny, w
     assert "Inputs: 32x32 colour." in Leaderboard.of([record]).render("md")
 
 
-def test_a_built_in_test_dataset_keeps_its_own_images(tiny, glyphs):
-    wide_stripes("d")
-    (planned,) = cells_of("d", ["pretrained"], **tiny, test_dataset="glyphs")
-    assert planned.experiment.test_bank.pixels.digest == glyphs.pixels.digest
-    assert planned.experiment.task.image_shape == glyphs.pixels.image_shape
+def test_a_test_dataset_without_files_keeps_its_own_images(tiny):
+    bank = noise_bank(shape=(3, 20, 20))
+    kshotbench.register_dataset("noise")(lambda: bank)
+    (planned,) = cells_of(
+        noise_bank(seed=1, shape=(1, 16, 16)), ["pretrained"], **tiny, test_dataset="noise"
+    )
+    assert planned.experiment.test_bank.pixels.digest == bank.pixels.digest
+    assert planned.experiment.task.image_shape == (3, 20, 20)
 
 
 def test_a_trained_hub_encoder_gets_the_original_images_and_can_be_scored_again(tiny):
@@ -160,9 +163,12 @@ def test_a_fitted_file_holds_a_model_from_a_folder_and_exports_to_onnx(tiny):
     onnxruntime = pytest.importorskip("onnxruntime")
     wide_stripes("d", "abc")
     how = {"encoders": f"hub:{tiny['model']}", "settings": {"resolution": 16}}
-    expected = kshotbench.fit("d", ["c.safetensors", "c.onnx"], **how).predict("d", distance=True)
+    compared = {own.encoder for own in kshotbench.fit("d", **how).summary.tried}
+    assert compared == {"hub:tiny", "hub:tiny (centre)"}
+    how["settings"]["crop"] = False
+    expected = kshotbench.fit("d", ["c.safetensors", "c.onnx"], **how).predict("d", novelty=True)
     shutil.rmtree(tiny["model"])
-    found = kshotbench.load("c.safetensors").predict("d", distance=True)
+    found = kshotbench.load("c.safetensors").predict("d", novelty=True)
     assert found.equals(expected) and "".join(found["label"]) == "aaabbbccc"
 
     session = onnxruntime.InferenceSession("c.onnx")
@@ -170,9 +176,11 @@ def test_a_fitted_file_holds_a_model_from_a_folder_and_exports_to_onnx(tiny):
     size = (about["side"],) * 2
     images = [ImageOps.pad(Image.open(path), size, color="gray") for path in found["path"]]
     inputs = np.stack(images).transpose(0, 3, 1, 2).astype("float32") / 255
-    probabilities, known, distance = session.run(None, {"inputs": inputs})
+    probabilities, known, novelty = session.run(None, {"inputs": inputs})
     assert [about["classes"][index] for index in probabilities.argmax(1)] == list(found["label"])
-    assert np.allclose([probabilities.max(1), distance], found[["probability", "distance"]].T, 1e-2)
+    assert np.allclose(
+        [probabilities.max(1), novelty], found[["probability", "novelty"]].T, atol=5e-3
+    )
     assert list(known) == list(found["known"])
     assert b".py" not in Path("c.onnx").read_bytes()
 

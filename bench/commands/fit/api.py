@@ -45,14 +45,16 @@ log = logging.getLogger("kshotbench")
 DOUBTFUL_ODDS = 20
 """A label is likely wrong if another class is this many times as probable."""
 CHECKED_EXAMPLES = 4
+MOST_FOR_BOTH_FRAMINGS = 100
+"""So few images are quick to encode twice: whole, and cut down to their centres."""
 
 
 class Settings(Options):
     false_rejections: Annotated[float, Field(gt=0, le=50)] = 5
     """The percentage of inputs of the classes themselves for which `known` is to be false."""
     resolution: Annotated[int, Field(ge=0, le=1024)] = 0
-    crop: bool = False
-    """These two are as for the method `pretrained`."""
+    crop: bool | Annotated[list[bool], Field(min_length=1)] | None = None
+    """These two are as for the method `pretrained`. A list of values for `crop` is compared."""
 
 
 class Fitted(NamedTuple):
@@ -115,12 +117,12 @@ def _fit(
 ) -> tuple[Classifier, list[int]]:
     """The classifier, and the place in the listing of each of its mistakes."""
     examples = Examples(listing)
-    names = names_to_try(wanted, examples.are_vectors, len(listing.items))
+    names = names_to_try(wanted, examples)
     _refuse_idle(settings, names)
     value_range = None if examples.are_vectors else examples.value_range
     if not listing.tree:
         value_range = depth.widened(value_range)
-    encoders = _built(names, settings, device)
+    encoders = _built(names, settings.resolution, _crops(settings, examples), device)
     features, thumbnails = encoding.encode(examples, [*encoders.values()], value_range, device)
     classes, train, test = encoding.divide(title, listing.items, thumbnails, settings, device)
     result = fit_features(
@@ -175,11 +177,22 @@ def _refuse_idle(settings: Settings, encoders: Sequence[str]) -> None:
             raise InputError(f"{name} has no effect without an encoder from the hub. Leave it out.")
 
 
-def _built(names: Sequence[str], settings: Settings, device: torch.device) -> dict[str, Encoder]:
+def _crops(settings: Settings, examples: Examples) -> list[bool]:
+    """The values of `crop` to compare. Square images fill a model's input either way."""
+    if settings.crop is not None:
+        return sorted(set(settings.crop)) if isinstance(settings.crop, list) else [settings.crop]
+    is_quick = len(examples.names) <= MOST_FOR_BOTH_FRAMINGS and not examples.are_vectors
+    return [False, True] if is_quick and not examples.survey.all_square else [False]
+
+
+def _built(
+    names: Sequence[str], resolution: int, crops: Sequence[bool], device: torch.device
+) -> dict[str, Encoder]:
     """By the names that tables show. Models with the same short name are numbered."""
     built: dict[str, Encoder] = {}
-    for name in names:
-        encoder = build(name, settings.resolution, settings.crop, device)
+    wanted = [(name, crop) for name in names for crop in (crops if HUB in name else [False])]
+    for name, crop in wanted:
+        encoder = build(name, resolution, crop, device)
         if encoder.spec.name in built:
             numbered = {"name": f"{encoder.spec.name} ({len(built) + 1})"}
             encoder = encoder._replace(spec=encoder.spec.model_copy(update=numbered))

@@ -1,17 +1,13 @@
-"""What makes a classifier's numbers mean something: its temperature, its limit for strangers, and
-the interval of its accuracy. All are set on examples that the head in question was not fitted to.
-"""
+"""The temperature that calibrates a head's probabilities, and the interval of an accuracy."""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import betaincinv
 from torch import Tensor
 
-from kshotbench.bench.commands.fit.heads import Problem
 from kshotbench.bench.report.statistics import LEVEL
 
 MOST_LOGITS = 2_000_000
@@ -48,44 +44,6 @@ def calibrate(logits: Tensor, labels: Tensor, weights: Tensor) -> Calibration:
 
     best = minimize_scalar(loss, bounds=(-6, 6), method="bounded", options={"xatol": 0.01})
     return Calibration(math.exp(best.x) / spread, float(best.fun))
-
-
-def squared_distances(features: Tensor, means: Tensor) -> Tensor:
-    """[n,F], [N,F] -> [n,N]"""
-    lengths = features.square().sum(1, keepdim=True) + means.square().sum(1)
-    return (lengths - 2 * features @ means.T).clamp(min=0)
-
-
-class Rejection(NamedTuple):
-    means: Tensor
-    """[N,F]"""
-    scales: Tensor
-    """[N]. An input is known if its squared distance to a mean, times that scale, is at most 1."""
-    rate: float
-    """The share of the classes' own inputs that this rejects, on average."""
-
-
-def rejection(problem: Problem, sets: Tensor, wanted: float) -> Rejection:
-    """A conformal limit on the distance to the nearest class mean.
-
-    Each example is measured against means that leave it and its near copies out. A new input then
-    lies beyond the k-th largest of n such distances with probability k / (n + 1).
-    """
-    features, labels, (weights,), _ = problem
-    (means,), (counts,) = problem.means(), problem.class_weights()
-    # The mean of k examples is itself off, which adds 1 / k to the expected squared distance.
-    scales = counts / (counts + 1)
-    own_set = torch.zeros_like(features).index_add_(0, sets, weights[:, None] * features)[sets]
-    count = counts[labels]
-    others_mean = (count[:, None] * means[labels] - own_set) / (count[:, None] - 1)
-    to_own = (features - others_mean).square().sum(1) * (count - 1) / count
-    distances = scales * squared_distances(features, means)
-    nearest = distances.scatter_(1, labels[:, None], to_own[:, None]).amin(1)
-    # Each set of near copies gives one distance.
-    firsts = np.unique(sets.cpu().numpy(), return_index=True)[1]
-    rate = max(wanted, 1 / (len(firsts) + 1))
-    limit = float(np.quantile(nearest.cpu().numpy()[firsts], 1 - rate, method="weibull"))
-    return Rejection(means, scales / max(limit, 1e-6), rate)
 
 
 def exact_interval(accuracy: float, count: float) -> tuple[float, float]:

@@ -62,17 +62,17 @@ class Classifier(nn.Module):
         return pd.DataFrame(counts, self.classes, self.classes)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Prepared inputs [B,*input_shape] -> probabilities [B,N], known [B] and distances [B]"""
-        probabilities, distances = self.decision(self.network(inputs))
-        return probabilities, distances <= 1, distances
+        """Prepared inputs [B,*input_shape] -> probabilities [B,N], known [B] and novelty [B]"""
+        probabilities, novelty = self.decision(self.network(inputs))
+        return probabilities, novelty <= 0, novelty
 
     @torch.inference_mode()
-    def predict(self, images: object, *, top: int = 1, distance: bool = False) -> pd.DataFrame:
+    def predict(self, images: object, *, top: int = 1, novelty: bool = False) -> pd.DataFrame:
         """The `path`, `label` and `probability` of each input, and whether it is `known`.
 
         `images` is a file, a folder, a PIL image, an array or a tensor, or a list of those. `top`
-        adds the next likeliest labels, as `label_2`, `probability_2` and so on. `distance` adds the
-        column that decides `known`, which is above 1 for an input of none of the classes.
+        adds the next likeliest labels, as `label_2`, `probability_2` and so on. `novelty` adds the
+        column that decides `known`, which is above 0 for an input of none of the classes.
         """
         check_top(top)
         results, device = [], self.decision.weight.device
@@ -87,8 +87,8 @@ class Classifier(nn.Module):
                 done += len(batch)
                 if report:
                     report(done / len(paths))
-        best, choices, known, distances = (torch.cat(own) for own in zip(*results, strict=True))
-        verdict = {"known": known.tolist()} | ({"distance": distances.tolist()} if distance else {})
+        best, choices, known, scores = (torch.cat(own) for own in zip(*results, strict=True))
+        verdict = {"known": known.tolist()} | ({"novelty": scores.tolist()} if novelty else {})
         return likeliest(paths, self.classes, best, choices, verdict)
 
     def _batches(self, part: Examples) -> Iterator[Tensor]:
@@ -113,13 +113,13 @@ class Classifier(nn.Module):
         about, tensors = fitted.load(path)
         names = [name for name in tensors if name.startswith(MODEL_FILES)]
         files = {name.removeprefix(MODEL_FILES): tensors.pop(name) for name in names}
-        if tensors.get("weight", torch.empty(0)).shape != (about.features, len(about.classes)):
-            raise fitted.damaged(path)
-        decision = Decision(about.features, len(about.classes), about.encoder.unit_length)
         try:
-            decision.load_state_dict(tensors)
-        except RuntimeError:
+            decision = Decision(tensors, about.encoder.unit_length)
+            (probabilities,), _ = decision(decision.centre[None])
+        except (KeyError, RuntimeError):
             raise fitted.damaged(path) from None
+        if (len(decision.centre), len(probabilities)) != (about.features, len(about.classes)):
+            raise fitted.damaged(path)
         return cls(about, encoders.restore(about.encoder, files), decision).to(device)
 
 

@@ -1,12 +1,13 @@
 """From an encoder's features to calibrated probabilities, and to a verdict on strangers."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from kshotbench.bench.commands.fit.calibration import rejection, squared_distances
+from kshotbench.bench.commands.fit.novelty import Novelty, fit_novelty
 from kshotbench.bench.commands.fit.selection import Candidate, Labelled
 
 
@@ -32,45 +33,36 @@ class Scaling(NamedTuple):
 
 
 class Decision(nn.Module):
-    """features [B,F] -> probabilities [B,N], and distances [B] that are above 1 for strangers"""
+    """features [B,F] -> probabilities [B,N], and novelty [B], which is above zero for strangers"""
 
     centre: Tensor
     scale: Tensor
     weight: Tensor
     bias: Tensor
-    means: Tensor
-    distance_scales: Tensor
+    novelty_axes: Tensor
+    novelty_weight: Tensor
+    novelty_bias: Tensor
 
-    def __init__(self, features: int, classes: int, unit_length: bool) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], unit_length: bool) -> None:
         super().__init__()
         self.unit_length = unit_length
-        shapes = {
-            **{"centre": [features], "scale": [features]},
-            **{"weight": [features, classes], "bias": [classes]},
-            **{"means": [classes, features], "distance_scales": [classes]},
-        }
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape))
+        for name in Decision.__annotations__:
+            self.register_buffer(name, tensors[name].float().contiguous())
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         scaled = Scaling(self.unit_length, self.centre, self.scale)(features)
-        distances = (self.distance_scales * squared_distances(scaled, self.means)).amin(1).sqrt()
-        return (scaled @ self.weight + self.bias).softmax(1), distances
+        novelty = Novelty(self.novelty_axes, self.novelty_weight, self.novelty_bias)
+        return (scaled @ self.weight + self.bias).softmax(1), novelty(scaled)
 
 
 def decide(
     best: Candidate, scaling: Scaling, scaled: Tensor, data: Labelled, false_rejections: float
 ) -> tuple[Decision, float]:
     """Fit the chosen head to all the examples. Also return the real rate of false rejections."""
-    problem = data.problem(scaled)
-    (weight,), ((bias,),) = best.head.fit(problem)
-    limit, sharpness = rejection(problem, data.sets, false_rejections), best.calibration.sharpness
-    decision = Decision(scaled.shape[1], data.classes, scaling.unit_length).to(scaled.device)
-    decision.load_state_dict(
-        {
-            **{"centre": scaling.centre, "scale": scaling.scale},
-            **{"weight": sharpness * weight, "bias": sharpness * bias},
-            **{"means": limit.means, "distance_scales": limit.scales},
-        }
-    )
-    return decision, limit.rate
+    (weight,), ((bias,),) = best.head.fit(data.problem(scaled))
+    novelty, rate = fit_novelty(scaled, data, false_rejections)
+    sharpness = best.calibration.sharpness
+    tensors = {"centre": scaling.centre, "scale": scaling.scale}
+    tensors |= {"weight": sharpness * weight, "bias": sharpness * bias}
+    tensors |= {f"novelty_{name}": value for name, value in novelty._asdict().items()}
+    return Decision(tensors, scaling.unit_length), rate

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kshotbench.bench.spec.suite import validate
 from kshotbench.bench.store.fitted import EncoderSpec
+from kshotbench.datasets.custom.examples import Examples
 from kshotbench.datasets.custom.originals import undistorted
 from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.errors import InputError
@@ -44,15 +45,19 @@ def preparation_for(spec: EncoderSpec) -> Preparation:
     return undistorted(spec.side, spec.crop)
 
 
-def names_to_try(given: Sequence[str], vectors: bool, count: int) -> list[str]:
+def names_to_try(given: Sequence[str], examples: Examples) -> list[str]:
+    vectors, count = examples.are_vectors, len(examples.names)
     for name in given:
         if vectors and name not in FOR_VECTORS:
             raise InputError(f"{name!r} is no encoder of vectors. Give unit or standardised.")
         if not vectors and name != "pixels" and not (name.startswith(HUB) and name != HUB):
             raise InputError(f"{name!r} is no encoder of images. Give hub:NAME or pixels.")
+    if given:
+        return list(dict.fromkeys(given))
     if vectors:
-        return list(dict.fromkeys(given or FOR_VECTORS))
-    return list(dict.fromkeys(given or [USUAL_MODEL, *["pixels"] * (count <= MOST_FOR_PIXELS)]))
+        are_embeddings = np.allclose(np.linalg.norm(examples.arrays, axis=1), 1, atol=0.01)
+        return ["unit"] if are_embeddings else list(FOR_VECTORS)
+    return [USUAL_MODEL, *["pixels"] * (count <= MOST_FOR_PIXELS)]
 
 
 def build(name: str, resolution: int, crop: bool, device: torch.device) -> Encoder:
@@ -66,7 +71,7 @@ def build(name: str, resolution: int, crop: bool, device: torch.device) -> Encod
     method = Pretrained(Task(2, 1, (3, 16, 16)), validate(Pretrained.Config, values, name))
     network = method.to(device).eval().network
     spec = EncoderSpec(
-        name=HUB + network.name,
+        name=HUB + network.name + " (centre)" * crop,
         kind="hub",
         unit_length=True,
         side=network.scaled_side,

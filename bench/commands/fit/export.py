@@ -19,7 +19,7 @@ from kshotbench.files import replacing
 
 log = logging.getLogger("kshotbench")
 
-OUTPUTS = ("probabilities", "known", "distance")
+OUTPUTS = ("probabilities", "known", "novelty")
 TOLERANCE = 5e-3
 
 

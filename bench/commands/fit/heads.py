@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-ITERATIONS = 50
+ITERATIONS = 30
 """Of L-BFGS. More change few answers."""
 LARGE = 10**9
 """Examples times features times classes, above which one logistic regression is enough to try."""
