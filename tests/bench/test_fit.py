@@ -47,7 +47,7 @@ def test_from_a_folder_to_labels_and_a_report():
     assert "Likely wrong labels: 1\n  d/c/misfiled.png looks like b" in outcome.out
     assert "Accuracy 95.7%" in outcome.out and "Accuracy against labels" in outcome.out
     page = Path("c.report.html").read_text()
-    assert page.count("data:image/jpeg") == 1 and "d/c/misfiled.png" in page
+    assert page.count("data:image/jpeg") == 1 and ">c/misfiled.png" in page
     shutil.rmtree("d")
 
     rows = command("predict", "--model", "c.safetensors", "new.png", "strangers").out.splitlines()

@@ -21,7 +21,7 @@ from kshotbench.bench.commands.fit import encoding, report
 from kshotbench.bench.commands.fit.calibration import exact_interval
 from kshotbench.bench.commands.fit.classifier import Classifier, check_destination
 from kshotbench.bench.commands.fit.decision import Decision, Scaling, decide
-from kshotbench.bench.commands.fit.encoders import Encoder, build, names_to_try, preparation_for
+from kshotbench.bench.commands.fit.encoders import build, names_to_try, preparation_for
 from kshotbench.bench.commands.fit.encoding import Part
 from kshotbench.bench.commands.fit.progress import progress
 from kshotbench.bench.commands.fit.selection import Answers, Labelled, Selection, select
@@ -122,7 +122,7 @@ def _fit(
     value_range = None if examples.are_vectors else examples.value_range
     if not listing.tree:
         value_range = depth.widened(value_range)
-    encoders = _built(names, settings.resolution, _crops(settings, examples), device)
+    encoders = build(names, settings.resolution, _crops(settings, examples), device)
     features, thumbnails = encoding.encode(examples, [*encoders.values()], value_range, device)
     classes, train, test = encoding.divide(title, listing.items, thumbnails, settings, device)
     result = fit_features(
@@ -178,26 +178,16 @@ def _refuse_idle(settings: Settings, encoders: Sequence[str]) -> None:
 
 
 def _crops(settings: Settings, examples: Examples) -> list[bool]:
-    """The values of `crop` to compare. Square images fill a model's input either way."""
+    """The values of `crop` to compare.
+
+    Square images fill a model's input as they are. Others are cut down as the model's authors do,
+    and are tried whole as well where that is quick.
+    """
     if settings.crop is not None:
         return sorted(set(settings.crop)) if isinstance(settings.crop, list) else [settings.crop]
-    is_quick = len(examples.names) <= MOST_FOR_BOTH_FRAMINGS and not examples.are_vectors
-    return [False, True] if is_quick and not examples.survey.all_square else [False]
-
-
-def _built(
-    names: Sequence[str], resolution: int, crops: Sequence[bool], device: torch.device
-) -> dict[str, Encoder]:
-    """By the names that tables show. Models with the same short name are numbered."""
-    built: dict[str, Encoder] = {}
-    wanted = [(name, crop) for name in names for crop in (crops if HUB in name else [False])]
-    for name, crop in wanted:
-        encoder = build(name, resolution, crop, device)
-        if encoder.spec.name in built:
-            numbered = {"name": f"{encoder.spec.name} ({len(built) + 1})"}
-            encoder = encoder._replace(spec=encoder.spec.model_copy(update=numbered))
-        built[encoder.spec.name] = encoder
-    return built
+    if examples.are_vectors or examples.survey.all_square:
+        return [False]
+    return [True, False] if len(examples.names) <= MOST_FOR_BOTH_FRAMINGS else [True]
 
 
 def _summary(

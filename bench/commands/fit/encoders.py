@@ -24,8 +24,9 @@ from kshotbench.methods.pretrained import Pretrained
 USUAL_MODEL = HUB + Pretrained.Config().model
 MOST_FOR_PIXELS = 2000
 """With more images than this, `pixels` is tried only if it is asked for."""
-PIXELS_SIDE, PIXELS_BLOCK = 224, 14
-"""`pixels` takes the mean colours of 16x16 blocks, at the size that most models decode anyway."""
+BLOCKS, PIXELS_SIDE = 16, 64
+"""`pixels` takes the mean colours of so many blocks a side, from images of that size if no model
+needs others."""
 FOR_VECTORS = {"unit": True, "standardised": False}
 """For each name, whether it scales a vector to unit length. Embeddings tend to want that, and
 measurements in different units want each feature standardised."""
@@ -60,11 +61,27 @@ def names_to_try(given: Sequence[str], examples: Examples) -> list[str]:
     return [USUAL_MODEL, *["pixels"] * (count <= MOST_FOR_PIXELS)]
 
 
-def build(name: str, resolution: int, crop: bool, device: torch.device) -> Encoder:
-    if name in FOR_VECTORS:
-        return _plain(EncoderSpec(name=name, kind="vectors", unit_length=FOR_VECTORS[name]))
-    if name == "pixels":
-        return _plain(EncoderSpec(name=name, kind="pixels", unit_length=False, side=PIXELS_SIDE))
+def build(
+    names: Sequence[str], resolution: int, crops: Sequence[bool], device: torch.device
+) -> dict[str, Encoder]:
+    """By the names that tables show. Models with the same short name are numbered."""
+    models = [name for name in names if name.startswith(HUB)]
+    found = [_from_hub(name, resolution, crop, device) for name in models for crop in crops]
+    if "pixels" in names:
+        # It takes the first model's images, so that no file is decoded again for it.
+        side, crop = (found[0].spec.side, found[0].spec.crop) if found else (PIXELS_SIDE, False)
+        spec = EncoderSpec(name="pixels", kind="pixels", unit_length=False, side=side, crop=crop)
+        found.append(_plain(spec))
+    for name in (name for name in names if name in FOR_VECTORS):
+        found.append(_plain(EncoderSpec(name=name, kind="vectors", unit_length=FOR_VECTORS[name])))
+    built: dict[str, Encoder] = {}
+    for place, encoder in enumerate(found, 1):
+        name = encoder.spec.name + f" ({place})" * (encoder.spec.name in built)
+        built[name] = encoder._replace(spec=encoder.spec.model_copy(update={"name": name}))
+    return built
+
+
+def _from_hub(name: str, resolution: int, crop: bool, device: torch.device) -> Encoder:
     model = name.removeprefix(HUB)
     values = {"model": model, "resolution": resolution, "crop": crop}
     # Any size of image serves here: the model scales what it is given.
@@ -89,7 +106,7 @@ def build(name: str, resolution: int, crop: bool, device: torch.device) -> Encod
 
 
 def _plain(spec: EncoderSpec) -> Encoder:
-    blocks = nn.Sequential(nn.AvgPool2d(PIXELS_BLOCK), nn.Flatten())
+    blocks = nn.Sequential(nn.AvgPool2d(max(1, spec.side // BLOCKS)), nn.Flatten())
     network = blocks if spec.kind == "pixels" else nn.Identity()
     return Encoder(spec, network, network)
 

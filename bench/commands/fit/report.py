@@ -21,6 +21,7 @@ from kshotbench.bench.store.fitted import About, Summary
 from kshotbench.datasets.custom.examples import Examples
 from kshotbench.datasets.custom.originals import undistorted
 from kshotbench.datasets.io.pictures import restore
+from kshotbench.datasets.io.sources import printable
 from kshotbench.files import write_text
 
 MATRIX_CLASSES, PICTURED, LISTED, PRINTED = 30, 60, 1000, 10
@@ -39,6 +40,7 @@ def findings(classifier: Classifier) -> list[str]:
         f"Accuracy {summary.accuracy:.1f}% (95% interval {low:.1f} to {high:.1f}), {how}.",
         f"Encoder: {about.encoder.name}, on {describe_size(classifier.input_shape)}. "
         f"Head: {summary.head}.",
+        *["It sees only an image's centre. With crop=false it sees all."] * about.encoder.crop,
         f"Fitted to {summary.examples:,} examples of {len(about.classes):,} classes.",
         f"Of new inputs of these classes, about {summary.false_rejections:.3g}% will wrongly get "
         "known = false.",
@@ -94,8 +96,9 @@ def write_page(title: str, classifier: Classifier, wrong: Examples, path: Path) 
     by_class, tried, curve = tables(classifier.about)
     mistakes = classifier.mistakes.head(LISTED).to_dict("records")
     pictures = _pictures(wrong, classifier.about)
-    for row in mistakes:
-        row["picture"] = next(pictures, None)
+    for row, name in zip(mistakes, wrong.names, strict=False):
+        # A page may be passed on, so it shows no folder above the dataset.
+        row |= {"picture": next(pictures, None), "path": printable(name)}
     html = page.template("fit.html").render(
         title=title,
         findings=findings(classifier),
