@@ -3,7 +3,7 @@ import io
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,10 +62,19 @@ def command(*arguments):
     return Outcome(stop.value.code, out.getvalue(), err.getvalue())
 
 
-def build(name, task=None, **values):
-    """A method in float64, with seeded weights."""
-    task = task or Task(3, 2, (1, 16, 16), train_classes=7)
+def end_to_end(name):
+    """A method's registration, with the end-to-end recipe in place of the shared encoder's."""
     entry = lookup(name)
+    if "pretrain_steps" not in entry.defaults(Task(3, 2, (1, 16, 16))):
+        return entry
+    base = lookup(f"{name.partition(':')[0]}:end-to-end")
+    return replace(entry, recipes=(*base.recipes, *entry.recipes[1:]))
+
+
+def build(name, task=None, **values):
+    """A method in float64, with seeded weights and an encoder that gradients reach."""
+    task = task or Task(3, 2, (1, 16, 16), train_classes=7)
+    entry = end_to_end(name)
     torch.manual_seed(0)
     return entry.cls(task, entry.cls.Config(**entry.defaults(task) | values)).double()
 

@@ -10,6 +10,7 @@ from kshotbench.bench.report.privacy import public
 from kshotbench.bench.spec.suite import Suite
 from kshotbench.bench.spec.tasks import NAME
 from kshotbench.bench.store.records import Cell, Record
+from kshotbench.bench.store.renamed import name_now
 
 SUITE_DEFAULTS = {key: field.default for key, field in Suite.model_fields.items()}
 SETTLED_BY_A_MODEL = {"method", "seed", "steps", "validations", "validation_episodes", "test_curve"}
@@ -26,7 +27,7 @@ def command(entry: Entry) -> str | None:
     options: list[Option] = [
         *((name, value if name == "set" else public(value)) for name, value in inputs),
         *([("protocol", cell.protocol)] if cell.protocol != "episodic" else []),
-        ("method", cell.method),
+        ("method", name_now(record)),
         ("task", cell.task),
         *(("seed", seed.cell.seed) for seed in entry.records),
         *([("steps", cell.settings["steps"])] if _has_steps(cell) else []),
@@ -38,7 +39,7 @@ def command(entry: Entry) -> str | None:
         options = [option for option in options if option[0] not in SETTLED_BY_A_MODEL]
         changes = [change for change in changes if change[0] not in SETTLED_BY_A_MODEL]
     else:
-        changes += [(f"trials.{cell.method}", cell.trials)] if cell.trials else []
+        changes += [(f"trials.{name_now(record)}", cell.trials)] if cell.trials else []
         changes += _method_changes(record)
     options += [("set", f"{key}={_typed(value)}") for key, value in changes]
     words = (word for name, value in options for word in (f"--{name}", str(value)))
@@ -60,9 +61,11 @@ def _suite_changes(cell: Cell) -> Iterator[Option]:
         "test_curve": cell.validation.test_curve,
         "validations": cell.validation.times,
         "validation_episodes": cell.validation.episodes,
-        **cell.compute.model_dump(exclude={"device", "graphs"}),
+        **cell.compute.model_dump(exclude={"device", "graphs", "pretrain_threads"}),
         **({"graphs": cell.compute.graphs} if cell.compute.device == "cuda" else {}),
     }
+    if cell.settings.get("pretrain_steps") and not cell.model:  # The default suite has its own.
+        yield "pretrain_threads", cell.compute.pretrain_threads or cell.compute.threads
     yield from ((key, value) for key, value in values.items() if value != SUITE_DEFAULTS[key])
 
 
@@ -75,7 +78,7 @@ def _method_changes(record: Record) -> Iterator[Option]:
             keys.append(key)
     # Dots divide scopes, so the cell's task is the scope where the method's name cannot be.
     plain = re.fullmatch(r"[^.=]+", cell.method) and not NAME.fullmatch(cell.method)
-    scope = cell.method if plain and cell.method not in keys else cell.train_task or cell.task
+    scope = name_now(record) if plain and cell.method not in keys else cell.train_task or cell.task
     for key in keys:
         if key != "steps" or not _has_steps(cell):
             yield f"{scope}.{key}" if key in SUITE_DEFAULTS else key, public(cell.settings[key])

@@ -16,6 +16,16 @@ Recipe = Values | Callable[[Task], Values]
 M = TypeVar("M", bound=type[Method])
 
 
+def layered(*recipes: Recipe) -> Callable[[Task], dict[str, object]]:
+    """One recipe of several, in which a later one wins."""
+
+    def values(task: Task) -> dict[str, object]:
+        layers = (recipe(task) if callable(recipe) else recipe for recipe in recipes)
+        return {key: value for layer in layers for key, value in layer.items()}
+
+    return values
+
+
 class DuplicateName(InputError):
     pass
 
@@ -27,8 +37,7 @@ class Registration:
     recipes: tuple[Recipe, ...]
 
     def defaults(self, task: Task) -> dict[str, object]:
-        layers = (recipe(task) if callable(recipe) else recipe for recipe in self.recipes)
-        return {key: value for layer in layers for key, value in layer.items()}
+        return layered(*self.recipes)(task)
 
 
 Augment = Callable[[Tensor], Tensor]
@@ -38,9 +47,15 @@ AUGMENTATIONS: dict[str, Augment] = {}
 
 
 def register(
-    name: str, recipe: Recipe | None = None, variants: Mapping[str, Recipe] | None = None
+    name: str,
+    recipe: Recipe | None = None,
+    variants: Mapping[str, Recipe] | None = None,
+    standalone: Mapping[str, Recipe] | None = None,
 ) -> Callable[[M], M]:
-    """Register a method as `name`, and as `name:variant` with each variant's settings on top."""
+    """Register a method as `name`, and as `name:variant` with each variant's settings on top.
+
+    A `standalone` variant does not build on `recipe`, but on the defaults of the method's `Config`.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"\S+", name):
         raise TypeError('a method needs a name without spaces: @register("my-method")')
 
@@ -51,6 +66,8 @@ def register(
         entries = [Registration(name, cls, base)]
         for variant, settings in (variants or {}).items():
             entries.append(Registration(f"{name}:{variant}", cls, (*base, settings)))
+        for variant, settings in (standalone or {}).items():
+            entries.append(Registration(f"{name}:{variant}", cls, (settings,)))
         for entry in entries:
             if entry.name in ENTRIES:
                 _refuse_duplicate("method", entry.name, ENTRIES[entry.name].cls, cls)
