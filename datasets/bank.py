@@ -140,6 +140,11 @@ class Bank:
         return digest(*parts, *(item for item in optional.items() if item[1]))
 
     @property
+    def training_digest(self) -> str:
+        """As `digest`, but it also tells images that were prepared anew from the usual ones."""
+        return digest(self.digest, self.pixels.digest) if self.stands_for else self.digest
+
+    @property
     def holds_vectors(self) -> bool:
         return len(self.pixels.image_shape) == 1
 
