@@ -199,10 +199,10 @@ class Planner:
     def _file_name(self, stage: Experiment, start: str | None = None) -> str:
         """A digest of all that decides a training. What it is later tested on does not."""
         cell = stage.cell
-        parts = {"protocol", "task", "seed", "validation", "compute", "images"}
+        parts = {"protocol", "task", "seed", "validation", "compute"}
         parts |= {"dataset", "test"} if cell.validation.test_curve else set()
         key = digest(
-            *(SCORING_VERSION, stage.bank.digest, start),
+            *(SCORING_VERSION, stage.bank.training_digest, start),
             *(cell.model_dump(include=parts), stage.config.model_dump(mode="json")),
             self.code.of(stage.cls, stage.builder, stage.augmentation),
             self.code.inputs(stage.cls, stage.config),
