@@ -1,9 +1,12 @@
 """The inputs of a listing, read in one way whether they are files or are in memory."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from kshotbench.datasets.bank import Bytes
@@ -16,6 +19,8 @@ from kshotbench.datasets.io.pictures import Preparation
 from kshotbench.datasets.io.sources import printable
 from kshotbench.errors import InputError
 
+BATCH = 16
+
 
 class Examples:
     def __init__(self, listing: Listing) -> None:
@@ -23,14 +28,13 @@ class Examples:
         self.names = [item.name for item in listing.items]
         self.arrays = list(map(in_memory.as_array, listing.inputs, self.names))
         """The vectors, or the images if they are not files."""
-        self.are_vectors = not self.tree and in_memory.are_vectors(self.arrays, self.names)
+        self.are_vectors = bool(self.arrays) and in_memory.are_vectors(self.arrays, self.names)
 
     @cached_property
     def survey(self) -> Survey:
         if self.tree:
             return decoding.survey(self.tree, self.names)
-        side = decoding.usual_side([min(image.shape[1:]) for image in self.arrays])
-        return Survey(side, max(map(len, self.arrays)), deep=[], pixels=0)
+        return Survey.of([image.shape[1:] for image in self.arrays], max(map(len, self.arrays)), [])
 
     @property
     def shown_names(self) -> list[str]:
@@ -61,6 +65,26 @@ class Examples:
         if self.tree:
             return decoding.decode(self.tree, self.names, how)
         return [_prepare(image, how) for image in self.arrays]
+
+    def batches(self, how: Preparation, count: int | None = None) -> Iterator[Bytes]:
+        """The first `count` images, or all, a few at a time. `how` must give the channels.
+
+        Threads prepare each batch while the caller waits. Working ahead would be slower, as it
+        would stall the threads of the caller's model.
+        """
+
+        def prepare(row: int) -> Bytes:
+            if not self.tree:
+                return _prepare(self.arrays[row], how)
+            with self.tree.picture(self.names[row]) as image:
+                return pictures.prepare(image, how)
+
+        rows = range(len(self.names))[:count]
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            for start in rows[::BATCH]:
+                with pictures.without_pillows_limit():
+                    batch = list(threads.map(prepare, rows[start : start + BATCH]))
+                yield np.stack(batch)
 
 
 def _prepare(image: NDArray[Any], how: Preparation) -> Bytes:
