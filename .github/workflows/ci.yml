@@ -23,7 +23,7 @@ jobs:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 20
     env:
-      TINY: --dataset glyphs --task 5w1s --steps 5 --episodes 20
+      TINY: --dataset glyphs --task 5w1s --steps 5 --set pretrain_steps=5 --episodes 20
     steps:
       - run: git config --global core.symlinks false
         if: runner.os == 'Windows'

@@ -17,7 +17,7 @@ from kshotbench.bench.report.writers import formats
 from kshotbench.files import replacing, write_text
 
 PUBLISHED = Path("results/published")
-HEADLINE = "standard"
+HEADLINE = "quick"
 BLOCK = re.compile(r"(?<=<!-- make publish -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -33,18 +33,22 @@ def texts() -> dict[Path, str]:
         for name, board in boards.items()
         for form in ("md", "csv", "json")
     }
-    best = boards[HEADLINE].tables[0]
-    headline = best.columns([at for at in range(len(best.header)) if at not in best.spare])
+    accuracy, gain, *_ = boards[HEADLINE].tables
     blocks = {
-        Path("README.md"): replace(headline, notes=[" ".join(best.notes)]),
-        Path("docs/published.md"): _contents(boards),
+        Path("README.md"): [_for_the_readme(accuracy), _for_the_readme(gain)],
+        Path("docs/published.md"): [_contents(boards)],
     }
-    return files | {path: _filled(path, table) for path, table in blocks.items()}
+    return files | {path: _filled(path, tables) for path, tables in blocks.items()}
 
 
-def _filled(path: Path, table: Table) -> str:
+def _for_the_readme(table: Table) -> Table:
+    narrow = table.columns([at for at in range(len(table.header)) if at not in table.spare])
+    return replace(narrow, notes=[" ".join(table.notes)])
+
+
+def _filled(path: Path, tables: list[Table]) -> str:
     before, after = BLOCK.split(path.read_text("utf-8"))
-    return before + formats.markdown([table]) + after
+    return before + formats.markdown(tables) + after
 
 
 def _contents(boards: dict[str, Leaderboard]) -> Table:

@@ -15,13 +15,13 @@ from kshotbench.bench.store import records
 from kshotbench.methods.contract.discovery import entries
 
 SUITES = sorted(path.parent for path in (ROOT / publish.PUBLISHED).glob("*/records"))
-STANDARD = publish.PUBLISHED / "standard"
+QUICK = publish.PUBLISHED / "quick"
 
 
 @pytest.fixture
 def checkout():
     """The files that `make publish` reads, in the test's own folder."""
-    shutil.copytree(ROOT / STANDARD / "records", STANDARD / "records")
+    shutil.copytree(ROOT / QUICK / "records", QUICK / "records")
     Path("docs").mkdir()
     for name in ("README.md", "docs/published.md"):
         shutil.copy(ROOT / name, name)
@@ -30,7 +30,7 @@ def checkout():
 def test_the_tables_and_the_readme_are_what_the_records_give(monkeypatch):
     monkeypatch.chdir(ROOT)
     texts = publish.texts()
-    assert {Path("README.md"), STANDARD / "leaderboard.md"} < texts.keys()
+    assert {Path("README.md"), QUICK / "leaderboard.md"} < texts.keys()
     stale = [str(path) for path, text in texts.items() if path.read_text("utf-8") != text]
     assert not stale, "Run `make publish`."
 
@@ -48,21 +48,22 @@ def test_every_method_is_in_the_reference_suites(name):
     }
 
 
-def test_the_headline_has_every_method_on_every_task():
-    found, wanted = records.load_all([ROOT / STANDARD]), suite_files.read("standard")
+@pytest.mark.parametrize("name", ["quick", "standard"])
+def test_a_leaderboard_has_every_method_on_every_task(name):
+    found, wanted = records.load_all([ROOT / publish.PUBLISHED / name]), suite_files.read(name)
     cells = {(method, task) for method in wanted.methods for task in wanted.tasks}
     assert {(own.cell.method, str(own.cell.task)) for own in found} == cells
 
 
 def rewrite(change, keep=False):
     """Change every seed of one row, and store each under its new cell's name."""
-    for path in sorted(STANDARD.glob("records/protonet-end-to-end.5w1s.*")):
+    for path in sorted(QUICK.glob("records/ntm-mann.5w5s.*")):
         values = json.loads(path.read_bytes())
         change(values)
         if not keep:
             path.unlink()
         own = records.Record.model_validate(values)
-        records.path_of(own.cell, STANDARD).write_text(own.model_dump_json())
+        records.path_of(own.cell, QUICK).write_text(own.model_dump_json())
 
 
 def tuned(values):
@@ -89,14 +90,14 @@ def test_what_is_no_fair_cell_of_the_suite_is_refused(checkout, change, words):
     rewrite(change)
     with pytest.raises(SystemExit, match=words):
         publish.main()
-    assert not (STANDARD / "leaderboard.md").exists()
+    assert not (QUICK / "leaderboard.md").exists()
 
 
 def test_old_and_stray_records_are_refused(checkout):
     rewrite(lambda values: values["cell"].update(code="0" * 16), keep=True)
-    first = min(STANDARD.glob("records/maml*"))
+    first = min(QUICK.glob("records/finetune*"))
     shutil.copy(first, first.with_suffix(".abcdef.json"))
-    text = " ".join(publish_rules.faults(STANDARD))
+    text = " ".join(publish_rules.faults(QUICK))
     assert "Delete the old records" in text and "not named after its cell" in text
 
 
@@ -114,24 +115,24 @@ def test_a_run_and_a_report_never_take_published_records(checkout, real_data):
     assert "no folder results/local" in command("report").err
     (row,) = (
         row
-        for row in json.loads((ROOT / STANDARD / "leaderboard.json").read_bytes())
+        for row in json.loads((ROOT / QUICK / "leaderboard.json").read_bytes())
         if (row["method"], row["task"]) == ("nearest", "5w1s")
     )
-    cell = ["run", "standard", "--method", "nearest", "--task", "5w1s", "--seed", 0]
+    cell = ["run", "quick", "--method", "nearest", "--task", "5w1s", "--seed", 0]
     assert "1 of 1 cells to run" in command(*cell).err
     assert command(*shlex.split(row["command"])[1:], "--out", "by-command").status == 0
     assert command("report", "--format", "csv").out.count("\n") == 2
-    for folder in ("results/local/standard", "by-command"):
-        assert Verification(folder, STANDARD).passed
+    for folder in ("results/local/quick", "by-command"):
+        assert Verification(folder, QUICK).passed
 
 
 def test_a_row_has_traces_for_one_seed_and_dropping_them_changes_nothing_else(checkout):
     assert [path for folder in SUITES for path in publish_rules.spare_traces(folder)] == []
-    before = records.load_all([STANDARD])
+    before = records.load_all([QUICK])
     trace = {"title": "t", "x": "x", "y": "y", "columns": [[1]]}
     rewrite(lambda values: values.update(traces=[trace]))
-    for path in publish_rules.spare_traces(STANDARD):
+    for path in publish_rules.spare_traces(QUICK):
         publish.drop_traces(path)
-    after = records.load_all([STANDARD])
+    after = records.load_all([QUICK])
     assert [own.cell.seed for own in after if own.traces] == [0]
     assert [own.model_copy(update={"traces": []}) for own in after] == before
