@@ -159,7 +159,8 @@ class Bank:
         return replace(changed, pixels=pixels, stands_for=self.stands_for or self.pixels)
 
     def all_tested(self) -> "Bank":
-        return replace(self, splits=("test",) * len(self.splits))
+        tested: Split = "test"
+        return replace(self, splits=(tested,) * len(self.splits))
 
     def pooled(self) -> "Bank":
         """The bank without the user's split by image, for a protocol that has no query set."""

@@ -32,7 +32,9 @@ def own_jupyter_folders(tmp_path, monkeypatch):
 
 
 def test_the_four_methods_are_ranked_and_drawn():
-    outputs = outputs_of("1-four-methods", {"pretrain_steps": 2, "pretrain_threads": 1, "filters": 4})
+    outputs = outputs_of(
+        "1-four-methods", {"pretrain_steps": 2, "pretrain_threads": 1, "filters": 4}
+    )
     (table,) = having("text/markdown", outputs)
     assert all(f"| {name}" in table for name in ("lstm-mann", "ntm-mann", "meta-lstm", "finetune"))
     assert len(set(having("image/png", outputs))) == 5

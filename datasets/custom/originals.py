@@ -61,7 +61,8 @@ def read_again(
     """The bank with its images prepared anew from their files. Only these splits are stored."""
     originals, old = bank.originals, bank.pixels
     assert originals and how.channels
-    how, shape = replace(how, value_range=bank.value_range), (how.channels, how.height, how.width)
+    shape = (how.channels, how.height, how.width)
+    how = replace(how, value_range=bank.value_range)
     stored = _classes_in(bank, splits)
     places = np.split(originals.places, np.cumsum(old.counts)[:-1])
 

@@ -97,7 +97,9 @@ def main():
     parser.add_argument("--draws", type=int, default=100)
     options = parser.parse_args()
     data = encoded(options.data)
-    print(f"{len(data[2]):,} inputs of {data[2].max() + 1} classes. Means of the draws, in percent:")
+    print(
+        f"{len(data[2]):,} inputs of {data[2].max() + 1} classes. Means of the draws, in percent:"
+    )
     for shots in options.shots:
         draws = [trial(*data, shots, options.strangers, seed) for seed in range(options.draws)]
         results, confidence, correct = zip(*draws, strict=True)

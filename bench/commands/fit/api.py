@@ -241,7 +241,8 @@ def _mistakes(
         },
         places,
     )
-    return frame[labels != choices].sort_values(
+    wrong: pd.DataFrame = frame[labels != choices]
+    return wrong.sort_values(
         ["likely_wrong_label", "probability_of_label"], ascending=[False, True]
     )
 

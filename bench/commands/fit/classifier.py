@@ -94,10 +94,11 @@ class Classifier(nn.Module):
     def _batches(self, part: Examples) -> Iterator[Tensor]:
         if part.are_vectors:
             vectors = torch.from_numpy(np.stack(part.vectors(self.about.columns)))
-            return iter(vectors.split(VECTORS_AT_ONCE))
+            yield from vectors.split(VECTORS_AT_ONCE)
+            return
         value_range = self.about.value_range or depth.widened(part.value_range)
         how = replace(preparation_for(self.about.encoder), value_range=value_range)
-        return map(torch.from_numpy, part.batches(how))
+        yield from map(torch.from_numpy, part.batches(how))
 
     def save(self, path: str | Path, examples: Tensor | None = None) -> None:
         """As .safetensors, or as .onnx. The latter is first checked on prepared `examples`."""

@@ -116,7 +116,7 @@ def select(
     pairs = [
         (name, head)
         for name, own in features.items()
-        for head in heads_for(*own.shape, data.classes)
+        for head in heads_for(len(own), own.shape[1], data.classes)
     ]
     candidates: list[Candidate] = []
     for name, head in pairs:
