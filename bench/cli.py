@@ -386,7 +386,7 @@ def fit(
     changes: Annotated[Many, option("--set", "KEY=VALUE", "Such as false_rejections=1.")] = None,
     device: Device = None,
 ) -> None:
-    """Make a classifier of your own classes, and report how good it is."""
+    """Make a classifier for your own classes, and test it."""
     from kshotbench.bench.commands.fit import api, report
 
     settings = parse_changes(changes)

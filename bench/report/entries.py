@@ -258,6 +258,13 @@ def pretraining_seconds(record: Record) -> float:
     return record.pretraining.seconds if record.pretraining else 0
 
 
+def note_on_pretraining_threads(entries: Iterable[Entry]) -> str:
+    """The hardware's name gives a cell's threads, and a pretraining may have had others."""
+    counts = {entry.cell.compute.pretrain_threads or 0 for entry in entries} - {0}
+    threads = " or ".join(map(str, sorted(counts)))
+    return f" The pretraining ran on {threads} thread{'s' * (counts != {1})}." if counts else ""
+
+
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

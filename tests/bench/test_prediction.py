@@ -133,7 +133,7 @@ def test_deep_images_keep_the_scale_of_the_training_data():
     for name in ("c0", "c7"):
         shutil.copytree(f"deep/{name}", f"support/{name}")
     with reading.listed(Path("support")) as listing:
-        (images,) = _prepared([Examples(listing)], origin)
+        (images,) = _prepared([Examples(listing)], origin, kshotbench.load("out"))
     stored = {image.tobytes() for image in bank.pixels.read()}
     assert len(images) == 8 and all(image.tobytes() in stored for image in images)
 

@@ -136,3 +136,8 @@ def test_a_row_has_traces_for_one_seed_and_dropping_them_changes_nothing_else(ch
     after = records.load_all([QUICK])
     assert [own.cell.seed for own in after if own.traces] == [0]
     assert [own.model_copy(update={"traces": []}) for own in after] == before
+
+
+def test_times_say_that_the_pretraining_had_more_threads_than_the_cells(checkout):
+    text = publish.texts()[QUICK / "leaderboard.md"]
+    assert "1 thread, float32" in text and text.count("The pretraining ran on 2 threads.") == 2

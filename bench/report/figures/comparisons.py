@@ -13,7 +13,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import NOT_AUDITED, Entry, group, pretraining_seconds
+from kshotbench.bench.report.entries import (
+    NOT_AUDITED,
+    Entry,
+    group,
+    note_on_pretraining_threads,
+    pretraining_seconds,
+)
 from kshotbench.bench.report.figures.drawing import (
     MOST_METHODS,
     MOST_PANELS,
@@ -99,7 +105,7 @@ class Figures:
                 panel = figure.add_subplot(down, across, index)
                 self._seconds_panel(panel, own)
                 panel.set_title(task if len(hardware) == 1 else f"{task}, {machine}")
-            figure.supxlabel(SECONDS_KEY, fontsize="small")
+            figure.supxlabel(SECONDS_KEY + note_on_pretraining_threads(shown), fontsize="small")
             drawn = [entry for _, own in groups for entry in own]
             self._finish(figure, drawn, hardware.pop() if len(hardware) == 1 else "")
 
@@ -283,7 +289,8 @@ def _accuracy_axis(
 def _logarithmic(panel: Axes, low: float, high: float) -> None:
     panel.set_xlim(low / 1.6, high * 1.6)
     panel.set_xscale("log")
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    ticks = (1, 2, 3, 4, 6, 8) if high < 4 * low else (1, 2, 5) if high < 50 * low else (1,)
+    panel.xaxis.set_major_locator(LogLocator(subs=ticks))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: thousands(x)))
     panel.xaxis.set_minor_formatter(NullFormatter())
 

@@ -162,9 +162,11 @@ def notes_on(part: Sequence[Entry], board: Board) -> list[str]:
         rest = " The others had none." * any(not entry.cell.trials for entry in part)
         notes.append(f"Tuning trials: {counts}.{rest}")
     if pretrained := sorted({entry.label for entry in part if entry.first.pretraining}):
-        notes.append(
-            f"From a shared pretraining, the A of a budget A + B: {', '.join(pretrained)}."
-        )
+        note = "start from a shared pretraining, which counts in their budget"
+        if all(entry.first.pretraining for entry in part if entry.trained):
+            notes.append(f"The trained methods {note}.")
+        else:
+            notes.append(f"These {note}: {', '.join(pretrained)}.")
     if any(entry.first.submitted for entry in part):
         notes.append(
             "Not audited: another program gave the answers, and nothing is known of its model, "

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from kshotbench.bench.report.board import Board
-from kshotbench.bench.report.entries import PROBE, Entry, group, pretraining_seconds
+from kshotbench.bench.report.entries import (
+    PROBE,
+    Entry,
+    group,
+    note_on_pretraining_threads,
+    pretraining_seconds,
+)
 from kshotbench.bench.report.privacy import without_folders
 from kshotbench.bench.report.tables import accuracy, classes, control
 from kshotbench.bench.report.tables.datasets import side_by_side
@@ -89,6 +95,7 @@ def _cost(part: Sequence[Entry]) -> Table:
     header = ["method", "task", "train inputs/s", "eval ep/s", "train s", "steps", "params"]
     if any(entry.first.pretraining for entry in part):
         notes.append("Train s includes pretrain s in full, though cells may share a pretraining.")
+        notes[-1] += note_on_pretraining_threads(part)
         header.append("pretrain s")
         seconds = (fmean(map(pretraining_seconds, entry.records)) for entry in part)
         rows = [[*row, number(own or None)] for row, own in zip(rows, seconds, strict=True)]
@@ -129,5 +136,6 @@ def _reach(part: Sequence[Entry], levels: Sequence[float]) -> Table:
         note += f" A pretraining is validated at {PROBE} only."
     if any(entry.first.pretraining for entry in part):
         note += " The seconds of a shared pretraining count in full."
+        note += note_on_pretraining_threads(part)
     header = ["method", "task", *(f"{level:g}%" for level in levels)]
     return Table(f"Seconds to reach an accuracy: {part[0].table}", header, rows, 2, [note])
