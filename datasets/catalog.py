@@ -20,6 +20,7 @@ BUILT_IN: dict[str, Callable[[], Bank]] = {
     "omniglot": omniglot.standard,
     "omniglot:homework": omniglot.homework,
     "omniglot:santoro": omniglot.santoro,
+    "omniglot:shifted": omniglot.shifted,
     "omniglot:lake": omniglot.lake,
     "cifar-fs": cifar_fs.load,
     "mini-imagenet": mini_imagenet.load,

@@ -8,7 +8,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Published:
-    dataset: str
+    datasets: str
+    """Ours that it stands beside, with spaces between them."""
     protocol: str
     task: str
     methods: str
@@ -36,6 +37,7 @@ def matching(dataset: str, protocol: str, task: str, method: str) -> list[Publis
     return [
         figure
         for figure in _all()
-        if (figure.dataset, figure.protocol, figure.task) == (dataset, protocol, task)
+        if (figure.protocol, figure.task) == (protocol, task)
+        and dataset in figure.datasets.split()
         and method in figure.methods.split()
     ]

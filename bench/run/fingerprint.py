@@ -133,7 +133,8 @@ class _Walk:
                 (name, member)
                 for name, member in vars(value).items()
                 if callable(member) or not (config or name.startswith(("__", "_abc")))
-                if not name.startswith("__pydantic")
+                # From Python 3.14, a class's annotations are a function that holds all of it.
+                if not name.startswith(("__pydantic", "__annotate"))
             ]
             return self.value([value.__qualname__, value.__bases__, members])
         names = names_in(value.__code__)

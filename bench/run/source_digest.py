@@ -47,6 +47,8 @@ def _describe(node: object, in_message: bool) -> object:
         node.values = [piece for piece in node.values if getattr(piece, "value", None) != ""]
     # New versions of Python add fields, which are empty in code that does not use them.
     fields = {name: value for name, value in ast.iter_fields(node) if value not in (None, [])}
+    if not fields.get("is_lazy"):  # Python 3.15 adds it to every import, as a number.
+        fields.pop("is_lazy", None)
     return [type(node).__name__, {k: _describe(v, in_message) for k, v in fields.items()}]
 
 

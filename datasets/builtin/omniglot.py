@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from kshotbench.datasets.bank import SPLITS, Bank, Bytes, Pixels, Split
-from kshotbench.datasets.episodes.keys import permutation, stream
+from kshotbench.datasets.episodes.keys import permutation, root, spread, stream, symmetric
 from kshotbench.datasets.io.cache import Classes, cached
 from kshotbench.datasets.io.decoding import decode_classes
 from kshotbench.datasets.io.download import download
-from kshotbench.datasets.io.pictures import Preparation
-from kshotbench.datasets.io.sources import Tree, find, stamp
+from kshotbench.datasets.io.pictures import Preparation, prepare
+from kshotbench.datasets.io.sources import Tree, find, fingerprint, stamp
 from kshotbench.errors import InputError
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
@@ -33,6 +36,8 @@ EVALUATION = TEST | {
     *("Glagolitic", "Gurmukhi"),
 }
 TEST_CHARACTERS = {f"Gurmukhi/character{number}" for number in range(42, 46)}
+SHIFT, TURN = 10, 11.25
+"""The most that Santoro et al. move a drawing: in pixels of its 105, and in degrees."""
 
 
 def standard() -> Bank:
@@ -67,6 +72,42 @@ def santoro() -> Bank:
     return Bank("omniglot:santoro", pixels, _shuffled_split(pixels), ("train",), inverted=True)
 
 
+def shifted() -> Bank:
+    """The test of Santoro et al.: the last 423 characters, with each drawing shifted and turned.
+
+    The characters are counted through the background set and then the evaluation set. The 100
+    before the test's are for validation, and are moved too. Training drawings are left to the
+    augmentation, which moves them anew each time.
+    """
+    sources = _originals()
+    plain = _decode(sources, 20)
+    order = sorted(plain.classes, key=lambda name: (_alphabet(name) in EVALUATION, name))
+    splits = {name: _split_by_place(place) for place, name in enumerate(order)}
+
+    def decode() -> Classes:
+        classes = dict(zip(plain.classes, np.split(plain.read(), CHARACTERS), strict=True))
+        with Tree(sources[-1]) as tree:
+            for character, names in _files_by_character(tree).items():
+                if splits[character] != "train":
+                    classes[character] = np.stack([_moved(tree, name) for name in names])
+        return classes
+
+    pixels = cached("Omniglot's shifted drawings", plain.digest, decode)
+    dealt = tuple(splits[name] for name in pixels.classes)
+    return Bank("omniglot:shifted", pixels, dealt, ("train",), inverted=True)
+
+
+def _moved(tree: Tree, name: str) -> Bytes:
+    """How far a drawing moves is a function of its pixels, so it is the same on every machine."""
+    with tree.picture(name) as file:
+        drawing = file.convert("L")
+    turn, *shifts = symmetric(spread(root(fingerprint(np.asarray(drawing)).hex()), 3))[0].tolist()
+    right, down = (round(shift * SHIFT) for shift in shifts)
+    nearest = Image.Resampling.NEAREST
+    moved = drawing.rotate(turn * TURN, nearest, translate=(right, down), fillcolor="white")
+    return prepare(moved, Preparation(20, 20, 1, inverted=True))
+
+
 def lake() -> Bank:
     """The authors' own split, with every episode inside one alphabet."""
     pixels = _decode(_originals(), 28)
@@ -80,7 +121,11 @@ def lake() -> Bank:
 def _shuffled_split(pixels: Pixels) -> tuple[Split, ...]:
     """1100, 100 and 423 characters, regardless of alphabet, by a fixed shuffle of sorted names."""
     places = permutation(stream("homework", start=0, count=1), len(pixels.classes))[0]
-    return tuple("train" if n < 1100 else "val" if n < 1200 else "test" for n in places)
+    return tuple(map(_split_by_place, places.tolist()))
+
+
+def _split_by_place(place: int) -> Split:
+    return "train" if place < 1100 else "val" if place < 1200 else "test"
 
 
 def _alphabet(character: str) -> str:
@@ -99,15 +144,20 @@ def _decode(sources: Sequence[Path], size: int, filtered: bool = True) -> Pixels
         classes: dict[str, Bytes] = {}
         for source in sources:
             with Tree(source) as tree:
-                files = defaultdict(list)
-                for name in tree.names:
-                    if match := DRAWING.search(name):
-                        files[match[1]].append(name)
+                files = _files_by_character(tree)
                 classes |= decode_classes(tree, files, Preparation(size, size, 1, True, filtered))
         _check_whole(classes, " and ".join(map(str, sources)))
         return classes
 
     return cached("Omniglot", ([stamp(path) for path in sources], size, filtered), decode)
+
+
+def _files_by_character(tree: Tree) -> dict[str, list[str]]:
+    files = defaultdict(list)
+    for name in tree.names:
+        if match := DRAWING.search(name):
+            files[match[1]].append(name)
+    return files
 
 
 def _check_whole(drawings: Classes, where: str) -> None:

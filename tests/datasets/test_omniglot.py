@@ -116,6 +116,19 @@ def test_the_real_splits(real_data, name, sizes):
     assert_disjoint(bank)
 
 
+def test_only_held_out_drawings_are_shifted_and_by_as_much_as_stated(real_data):
+    """A shift that is uniform in ±10 of 105 pixels has a deviation of 1.1 pixels of 20."""
+    bank, plain = catalog.load("omniglot:shifted"), catalog.load("omniglot:santoro")
+    assert Counter(bank.splits) == {"train": 1100, "val": 100, "test": 423}
+    assert {bank.pixels.classes[i].split("/")[0] for i in bank.members("test")} > {"ULOG", "Keble"}
+    moved, before = bank.pixels.read(), plain.pixels.read()
+    trained = np.repeat(bank.splits, 20) == "train"
+    assert (moved[trained] == before[trained]).all()
+    columns = np.stack([moved[~trained], before[~trained]]).sum((2, 3))
+    now, then = columns @ np.arange(20) / columns.sum(-1)
+    assert 1.0 < np.std(now - then) < 1.2 and abs(np.mean(now - then)) < 0.05
+
+
 def test_glyphs_splits(glyphs):
     assert glyphs.synthetic
     assert Counter(glyphs.splits) == {"train": 1020, "val": 180, "test": 420}
