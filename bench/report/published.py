@@ -1,6 +1,7 @@
 """Published figures, for the entries whose dataset, protocol, task and method they match."""
 
 import csv
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,6 +34,8 @@ def _all() -> list[Published]:
 
 
 def matching(dataset: str, protocol: str, task: str, method: str) -> list[Published]:
+    """`method` is a row's name. A changed setting bars a match, unless it is only a budget."""
+    method = re.sub(r" pretrain_steps=\d+", "", method)
     method = method.replace("end-to-end-", "").removesuffix(":end-to-end")
     return [
         figure

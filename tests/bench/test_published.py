@@ -9,6 +9,7 @@ import pytest
 
 from helpers import ROOT, command
 from kshotbench.bench.commands import publish, publish_rules
+from kshotbench.bench.report.published import matching
 from kshotbench.bench.report.verification import Verification
 from kshotbench.bench.spec import suite_files
 from kshotbench.bench.store import records
@@ -141,3 +142,9 @@ def test_a_row_has_traces_for_one_seed_and_dropping_them_changes_nothing_else(ch
 def test_times_say_that_the_pretraining_had_more_threads_than_the_cells(checkout):
     text = publish.texts()[QUICK / "leaderboard.md"]
     assert "1 thread, float32" in text and text.count("The pretraining ran on 2 threads.") == 2
+
+
+def test_a_longer_pretraining_is_a_budget_and_keeps_the_papers_row():
+    cell = ("omniglot:shifted", "online", "5w50t")
+    assert [own.name for own in matching(*cell, "ntm-mann pretrain_steps=2000")] == ["MANN"]
+    assert matching(*cell, "ntm-mann pretrain_steps=2000 rows=8") == []
