@@ -11,6 +11,7 @@ from kshotbench.bench.run.grid import Planned, Planner, shapes
 from kshotbench.bench.run.resolving import resolve
 from kshotbench.bench.spec.suite import Suite, listed
 from kshotbench.bench.store import trained, weights
+from kshotbench.bench.store.renamed import recipe_name
 from kshotbench.datasets import catalog
 from kshotbench.datasets.bank import Bank
 from kshotbench.datasets.custom import originals
@@ -50,6 +51,8 @@ class StoredModel:
         self.origin, file, record = trained.find(path)
         if not file:
             raise InputError(f"{path} has no weights. Run it with --method {self.origin.method}.")
+        method = recipe_name(self.origin.method, self.origin.settings)
+        self.origin = self.origin.model_copy(update={"method": method})
         self.file, self.digest = file, source_digest.of_file(file)
         self.classes = weights.about(file).classes
         self.dataset = self.origin.dataset or (record.cell.dataset if record else None)

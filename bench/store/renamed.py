@@ -1,5 +1,6 @@
 """Before 0.6.0, a method's bare name meant the recipe that is now its `:end-to-end` variant."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kshotbench.bench.store.records import Record
@@ -21,8 +22,12 @@ NEW_NAMES = {
 def name_now(record: Record) -> str:
     """The name under which this release has the record's recipe."""
     cell = record.cell
-    current = record.submitted or "recentre" in cell.settings  # 0.6.0 added that setting.
-    return cell.method if current else NEW_NAMES.get(cell.method, cell.method)
+    return cell.method if record.submitted else recipe_name(cell.method, cell.settings)
+
+
+def recipe_name(method: str, settings: Mapping[str, object]) -> str:
+    """`settings` are all those that were stored with the method. 0.6.0 added `recentre` to them."""
+    return method if "recentre" in settings else NEW_NAMES.get(method, method)
 
 
 def with_new_names(values: Any) -> Any:

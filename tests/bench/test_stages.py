@@ -129,6 +129,7 @@ def test_weights_of_format_1_are_scored_and_loaded(glyphs):
     (new,) = stored("results").values()
     assert new.scores.fingerprint == old.scores.fingerprint and not new.outside_data
     assert new.scores.accuracy == pytest.approx(old.scores.accuracy, abs=2)
+    assert new.cell.method == "protonet:end-to-end" and set(new.changed) <= set(old.changed)
     assert isinstance(kshotbench.load(folder), ProtoNet)
 
 

@@ -20,6 +20,7 @@ from kshotbench.bench.report.figures.drawing import (
     Style,
     drawing,
     lines,
+    short,
     styles,
 )
 from kshotbench.bench.report.privacy import public
@@ -50,7 +51,8 @@ def _lines(
         looks = {name: Style(colour, "o", "") for name, colour in pairs}
     lines(panel, data, looks, legend=True)
     panel.set(**labels)
-    panel.legend(fontsize="small")
+    for name in panel.legend(fontsize="small").get_texts():
+        name.set_text(short(name.get_text()))
 
 
 Lines = dict[str, list[tuple[str, Entry]]]
