@@ -62,18 +62,20 @@ class Execution:
     def _score(self, executor: Executor, cells: Sequence[Planned]) -> None:
         """A pretraining is work of its own, so that its cells can all start the moment it ends."""
         firsts = list({p.pretrained: p for p in cells[::-1] if self._needs_pretraining(p)}.values())
-        untrained = [p for p in cells if not p.weights]
-        cells = [*untrained, *firsts, *(p for p in cells if p.weights)]
-        pretrainings = range(len(untrained), len(untrained) + len(firsts))
-        work = [Work(partial(score_cell, p), p.setup, p.files) for p in cells]
-        titles = list(map(self._title, cells))
-        for index, p in zip(pretrainings, firsts, strict=True):
-            work[index] = Work(partial(pretrain, p), p.setup, [str(p.pretrained)], _width(p))
-            titles[index] = f"pretraining, seed {p.cell.seed}"
+        # Cells that train nothing give the first results. The others may wait for a pretraining.
+        jobs = [(p, False) for p in cells if not p.weights]
+        jobs += [(p, True) for p in firsts]
+        jobs += [(p, False) for p in cells if p.weights]
+        work = [_pretraining(p) if pretrains else _scoring(p) for p, pretrains in jobs]
+        titles = [
+            f"pretraining, seed {p.cell.seed}" if pretrains else self._title(p)
+            for p, pretrains in jobs
+        ]
         for index, outcome in follow(executor, work, titles, "Cells", alone=False):
-            if index in pretrainings:
+            planned, pretrains = jobs[index]
+            if pretrains:
                 continue  # If it failed, so will its cells, and they keep the traceback.
-            if record := self._store(cells[index], outcome):
+            if record := self._store(planned, outcome):
                 log.info("%6.2f%%  %s", record.scores.accuracy, titles[index])
                 for note in record.acceleration.notes:
                     log.warning("%s: %s", titles[index], note)
@@ -153,10 +155,15 @@ def follow(
             progress.update(own[index], completed=event)
 
 
-def _width(planned: Planned) -> int:
-    """How many cells' cores its pretraining takes."""
+def _scoring(planned: Planned) -> Work:
+    return Work(partial(score_cell, planned), planned.setup, planned.files)
+
+
+def _pretraining(planned: Planned) -> Work:
+    """It takes the place of as many cells as its threads would serve."""
     compute = planned.cell.compute
-    return math.ceil((compute.pretrain_threads or compute.threads) / compute.threads)
+    width = math.ceil((compute.pretrain_threads or compute.threads) / compute.threads)
+    return Work(partial(pretrain, planned), planned.setup, [str(planned.pretrained)], width)
 
 
 def _order(planned: Planned) -> tuple[bool, int]:
