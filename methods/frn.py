@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
 from kshotbench.errors import InputError
-from kshotbench.methods.contract.base import Task
+from kshotbench.methods.contract.base import FROZEN_SETTINGS, Task
 from kshotbench.methods.contract.per_image import per_image
 from kshotbench.methods.contract.registry import register
 from kshotbench.methods.families.fixed_features import OnFixedFeatures
@@ -41,9 +41,7 @@ class Frn(OnFixedFeatures):
 
         def ignored(self, task: Task) -> dict[str, str]:
             reason = "it reads the encoder's last map, and not its features"
-            return super().ignored(task) | dict.fromkeys(
-                ["average_mirror", "subtract_mean"], reason
-            )
+            return super().ignored(task) | dict.fromkeys(FROZEN_SETTINGS, reason)
 
         def conflict(self, task: Task) -> str:
             if len(task.image_shape) == 1 or self.encoder in ("pixels", "mlp"):

@@ -9,7 +9,13 @@ from kshotbench.bench.report.privacy import public
 from kshotbench.bench.store.records import Cell, Record
 from kshotbench.files import digest
 
-IN_COLUMNS = {"encoder", "filters", "model", "steps", "average_mirror", "subtract_mean"}
+IN_COLUMNS = {
+    "encoder",
+    "filters",
+    "model",
+    "steps",
+    *("average_mirror", "average_zoom", "join_symmetries", "subtract_mean"),
+}
 """Settings that tables show anyway, so that a label needs them only to tell two rows apart."""
 OF_A_PRETRAINING = re.compile(r"pretrain_\w+|augment|crop|warp|jitter")
 

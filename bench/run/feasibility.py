@@ -22,7 +22,7 @@ from kshotbench.bench.cell.usable_classes import images_needed, serving, with_at
 from kshotbench.bench.spec.tasks import Shape
 from kshotbench.datasets.bank import SPLIT_NAMES, Bank, Split
 from kshotbench.errors import InputError
-from kshotbench.methods.contract.base import LETTERS, Method
+from kshotbench.methods.contract.base import FROZEN_SETTINGS, LETTERS, Method
 from kshotbench.methods.contract.discovery import entries
 from kshotbench.methods.contract.registry import Registration
 
@@ -35,8 +35,7 @@ ENCODER_SETTINGS = {
     "recentre",
     "pretrain_steps",
     "freeze_encoder",
-    "average_mirror",
-    "subtract_mean",
+    *FROZEN_SETTINGS,
 }
 
 

@@ -12,7 +12,13 @@ from kshotbench.bench.spec.suite import Suite, validate
 from kshotbench.bench.spec.tasks import Shape
 from kshotbench.datasets.bank import Bank
 from kshotbench.errors import InputError, unknown
-from kshotbench.methods.contract.base import IMAGE_AUGMENTATIONS, Settings, Task, Training
+from kshotbench.methods.contract.base import (
+    FROZEN_SETTINGS,
+    IMAGE_AUGMENTATIONS,
+    Settings,
+    Task,
+    Training,
+)
 from kshotbench.methods.contract.registry import AUGMENTATIONS, Registration
 from kshotbench.methods.layers.encoders import HUB, lookup_encoder
 
@@ -82,7 +88,8 @@ def _within_the_encoder(config: Settings, given: Collection[str]) -> Settings:
         config = config.model_copy(update={"freeze_encoder": False})
     if config.pretrain_steps and config.freeze_encoder:
         return config
-    return config.model_copy(update={"average_mirror": False, "subtract_mean": False})
+    defaults = {name: Training.model_fields[name].default for name in FROZEN_SETTINGS}
+    return config.model_copy(update=defaults)
 
 
 def _within_the_data(config: Settings, bank: Bank, shape: Shape) -> Settings:

@@ -17,6 +17,7 @@ from kshotbench.methods.layers.ops import regression_marks
 Protocol = Literal["episodic", "sequential", "online"]
 OptimizerName = Literal["adamw", "sgd", "muon"]
 Count = Annotated[int, Field(ge=0)]
+Zoom = Annotated[float, Field(ge=0.5, le=2)]
 
 LETTERS = 5
 """A string label has this many letters, from an alphabet of as many."""
@@ -26,7 +27,12 @@ UPDATE_SETTINGS = (
     *("batch", "train_queries", "curriculum", "optimizer", "lr", "schedule"),
     *("momentum", "beta2", "weight_decay", "clip"),
 )
-CLASSIFIER_SETTINGS = ("pretrain_rotation", "pretrain_mixup", "pretrain_projection")
+CLASSIFIER_SETTINGS = (
+    *("pretrain_rotation", "pretrain_mixup", "pretrain_projection", "pretrain_zoom"),
+)
+VIEW_SETTINGS = ("average_mirror", "average_zoom", "join_symmetries")
+FROZEN_SETTINGS = (*VIEW_SETTINGS, "subtract_mean")
+"""These change the features of an encoder that is pretrained and frozen."""
 NO_CURRICULUM = "only online classification has a curriculum"
 
 
@@ -99,6 +105,10 @@ class Training(Settings):
     """Keep the pretrained encoder fixed, and train the rest on features that are computed once."""
     average_mirror: bool = False
     """Whether a frozen encoder averages the features of each image and of its mirror image."""
+    average_zoom: Zoom = 1
+    """Unless this is 1, a frozen encoder averages in each image at this many times its size."""
+    join_symmetries: bool = False
+    """Whether a frozen encoder joins the features of all eight turns and mirrors of each image."""
     subtract_mean: bool = False
     """Whether a frozen encoder subtracts the mean of its features on the training classes."""
 
@@ -148,6 +158,8 @@ class Training(Settings):
     """The largest share of another input that is blended into each, along with its label."""
     pretrain_projection: Count = 0
     """Units in a hidden layer between the features and the classifier. Zero means none."""
+    pretrain_zoom: Zoom = 1
+    """The classifier trains on images at this many times their size. Smaller ones are quicker."""
     pretrain_batch: Annotated[int, Field(ge=6)] = 240
     """Inputs in one step of pretraining."""
     pretrain_optimizer: OptimizerName = "muon"
@@ -174,16 +186,22 @@ class Training(Settings):
             len(task.image_shape) == 1, [*IMAGE_AUGMENTATIONS, "recentre"], "the inputs are vectors"
         )
         ignore(task.protocol != "online" or task.regression, ["curriculum"], NO_CURRICULUM)
-        ignore(len(task.image_shape) == 1, ["average_mirror"], "the inputs are vectors")
+        ignore(
+            len(task.image_shape) == 1, [*VIEW_SETTINGS, "pretrain_zoom"], "the inputs are vectors"
+        )
         ignore(
             not (self.freeze_encoder and self.pretrain_steps),
-            ["average_mirror", "subtract_mean"],
+            FROZEN_SETTINGS,
             "the encoder is not both pretrained and frozen",
         )
         ignore(self.pretrain_loss != "classifier", CLASSIFIER_SETTINGS, "no classifier is trained")
         ignore(task.regression, ["pretrain_loss", *CLASSIFIER_SETTINGS], "the task is regression")
         is_square = len(task.image_shape) == 3 and task.image_shape[1] == task.image_shape[2]
-        ignore(not is_square, ["pretrain_rotation"], "the inputs are not square images")
+        ignore(
+            not is_square,
+            ["pretrain_rotation", "join_symmetries"],
+            "the inputs are not square images",
+        )
         encoder_learns = self.pretrain_steps or (self.steps and not self.freeze_encoder)
         ignore(not encoder_learns, AUGMENTATIONS, "no stage trains the encoder")
         return reasons

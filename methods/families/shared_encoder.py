@@ -21,6 +21,7 @@ from kshotbench.methods.layers.ops import (
     unit,
     widen,
 )
+from kshotbench.methods.layers.views import zoomed
 
 SHARED_SETTINGS = ("encoder", "filters", "last_relu", "recentre", "quarter_turns", *AUGMENTATIONS)
 PER_CLASS = 3
@@ -60,6 +61,7 @@ class Classifier(SharedEncoder):
         rotation: float = 0
         mixup: float = 0
         projection: int = 0
+        zoom: float = 1
 
     config: Config
     graph_safe = True
@@ -76,6 +78,7 @@ class Classifier(SharedEncoder):
 
     def classify(self, images: Tensor) -> Tensor:
         """-> the logits of the classes, and after them those of the turns, if there are any"""
+        images = zoomed(images, self.config.zoom)
         if self.config.mixup:
             shares = self._shares(images).view(-1, *[1] * (images.dim() - 1))
             images = images.lerp(images.roll(1, 0), shares)

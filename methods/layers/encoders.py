@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Self
@@ -18,6 +19,7 @@ from kshotbench.methods.layers import networks
 from kshotbench.methods.layers.networks import InputShape
 from kshotbench.methods.layers.ops import full_precision
 from kshotbench.methods.layers.recentring import Recentre
+from kshotbench.methods.layers.views import Views, zoomed
 
 Builder = Callable[..., nn.Module]
 """(input_shape) -> a module that maps [B,...] to [B,F]"""
@@ -130,9 +132,12 @@ class Encoder(nn.Module):
         self._name = config.encoder + (f"-{config.filters}" if "filters" in settings else "")
         if config.encoder.startswith(HUB):  # Tables show no path, where the model is a folder.
             self._name = f"{HUB}{self.blocks.name}"
-        self._size = output_size(self.blocks, self.input_shape)
-        self.average_mirror = config.average_mirror and len(task.image_shape) > 1
-        changes = ["recentred"] * bool(self.recentring) + ["mirrored"] * self.average_mirror
+        self._size, self.views = output_size(self.blocks, self.input_shape), Views()
+        if len(task.image_shape) > 1:
+            self._check_zooms(config)
+            self.views = Views(config.average_mirror, config.average_zoom, config.join_symmetries)
+            self._size *= self.views.joined
+        changes = ["recentred"] * bool(self.recentring) + self.views.labels
         changes += ["less its mean"] * config.subtract_mean
         self._name += f" ({', '.join(changes)})" if changes else ""
         self.feature_mean: Tensor | None
@@ -141,6 +146,20 @@ class Encoder(nn.Module):
         self._layout_when_built = self._layout_when_sized = self._layout()
         if config.freeze_encoder:
             self.freeze()
+
+    def _check_zooms(self, config: Training) -> None:
+        for name in ("average_zoom", "pretrain_zoom"):
+            if (zoom := getattr(config, name)) == 1:
+                continue
+            shape = tuple(zoomed(torch.zeros(1, *self.input_shape), zoom).shape[1:])
+            with suppress(RuntimeError):  # A linear layer was given maps of another size.
+                if output_size(self.blocks, shape) == self._size:
+                    continue
+            raise InputError(
+                f"With {name}={zoom:g} the encoder {config.encoder} would get images of "
+                f"{shape[1]}x{shape[2]} pixels too, and it takes only one size. "
+                "Use one that ends in a global mean, such as resnet9."
+            )
 
     @property
     def size(self) -> int:
@@ -182,9 +201,7 @@ class Encoder(nn.Module):
     def compute(self, inputs: Tensor) -> Tensor:
         """[B,...] -> [B,size], never from a cache"""
         inputs = self.recentring(inputs) if self.recentring else inputs
-        features: Tensor = self.blocks(inputs)
-        if self.average_mirror:
-            features = (features + self.blocks(inputs.flip(-1))) / 2
+        features = self.views.features(self.blocks, inputs)
         return features if self.feature_mean is None else features - self.feature_mean
 
     @per_image
