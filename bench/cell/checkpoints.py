@@ -36,6 +36,8 @@ class Position(BaseModel, ser_json_inf_nan="constants"):
     """These two are summed since the last validation. Each logged sum has its count."""
     curve: list[Point] = []
     best_step: int = 0
+    chips: list[str] = []
+    """The processors or GPUs that the seconds were spent on."""
 
 
 class Checkpoint:

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import warnings
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
 
 import loky
@@ -96,15 +96,19 @@ def environments(device: torch.device) -> list[dict[str, str]]:
     return [{"CUDA_VISIBLE_DEVICES": card} for card in list(cards)[:count]] or [{}]
 
 
-@cache
-def describe(device: torch.device, compute: Compute) -> str:
-    """The name under which timings may be compared."""
-    if device.type == "cuda":
-        return f"{torch.cuda.get_device_name(device)}, {compute.precision}"
-    if device.type == "mps":
-        return f"{torch.backends.mps.get_name()} GPU, {compute.precision}"
+def describe(device: torch.device, compute: Compute, earlier: Iterable[str] = ()) -> str:
+    """The name under which timings may be compared. `earlier` chips did a part of the work."""
+    chips = " and ".join(sorted({chip_name(device), *earlier}))
+    if device.type != "cpu":
+        return f"{chips}, {compute.precision}"
     threads = f"{compute.threads} thread" + "s" * (compute.threads > 1)
-    return f"{processor_name()}, {threads}, {compute.precision}"
+    return f"{chips}, {threads}, {compute.precision}"
+
+
+def chip_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.backends.mps.get_name()} GPU" if device.type == "mps" else processor_name()
 
 
 def processor_name() -> str:

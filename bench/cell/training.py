@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kshotbench.bench.cell.checkpoints import Checkpoint, Position
 from kshotbench.bench.cell.encoder_cost import fill_cache
+from kshotbench.bench.cell.hardware import chip_name
 from kshotbench.bench.cell.optimizers import optimizer_for, schedule_factor
 from kshotbench.bench.cell.protocols import Episodes, Feed, Flat, Grouped
 from kshotbench.bench.cell.scoring import accuracy_by_instance
@@ -100,6 +101,7 @@ def train(
     best, at = checkpoint.restore(model, trainer.optimizer) if checkpoint else ({}, Position())
     encoding = fill_cache(model, trainer.feed)
     at.seconds = at.seconds if at.step else encoding
+    at.chips = sorted({*at.chips, chip_name(trainer.feed.renderer.device)})
     halves = (stops[0] >> times for times in range(EARLY_VALIDATIONS, 0, -1))
     for stop in [*(step for step in halves if step >= EARLIEST_STEP), *stops]:
         first, early = at.curve[-1].step if at.curve else 0, stop < stops[0]
@@ -141,6 +143,7 @@ def train(
         seconds=round(at.seconds, 2),
         episodes=steps * trainer.feed.budget_of(trainer.config.batch),
         pretrained=isinstance(trainer.feed, Flat | Grouped),
+        chips=at.chips,
     )
 
 

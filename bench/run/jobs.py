@@ -36,6 +36,7 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
     refuse_leak(scores, experiment.task)
     audit = [independence.FAULTS[key] for key in independence.faults(experiment, model, before)]
     tunable = space(experiment.cls.Config) if planned.cell.trials else {}
+    chips = [*about.history.chips, *(about.pretraining.chips if about.pretraining else ())]
     return Record(
         cell=planned.cell,
         changed=planned.changed,
@@ -59,7 +60,7 @@ def score_cell(planned: Planned, out: Path, report: Report) -> Record:
         fitted_curves=fitted_curves(experiment, model),
         acceleration=experiment.acceleration,
         loaded=ledger.summary(planned.setup.ledgers, out),
-        provenance=provenance(describe(experiment.device, planned.cell.compute)),
+        provenance=provenance(describe(experiment.device, planned.cell.compute, chips)),
     )
 
 

@@ -128,6 +128,8 @@ class History(Stored):
     episodes: int = 0
     """Episodes trained on, or images if `pretrained`."""
     pretrained: bool = False
+    chips: list[str] = Field([], exclude_if=lambda chips: not chips)
+    """The processors or GPUs that the seconds were spent on. Resuming can add another."""
 
 
 class Scores(Stored):

@@ -22,7 +22,9 @@ from PIL import Image
 
 from helpers import plan, scores_in
 from kshotbench import register
+from kshotbench.bench.cell import hardware
 from kshotbench.bench.cell.checkpoints import Checkpoint, position_of
+from kshotbench.bench.run.jobs import score_cell
 from kshotbench.bench.store.weights import write_tensors
 from kshotbench.datasets.builtin import omniglot
 from kshotbench.methods.protonet import ProtoNet
@@ -118,6 +120,24 @@ def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, mon
     assert [(p.loss, p.validation) for p in history.curve] == [
         (p.loss, p.validation) for p in expected.curve
     ]
+
+
+def test_a_training_that_moves_names_both_processors(glyphs, monkeypatch, tmp_path):
+    monkeypatch.setattr("kshotbench.bench.cell.training.REPORT_SECONDS", 1e-9)
+    changes = {"pretrain_steps": 6, "steps": 2}
+    planned = plan(glyphs, "protonet", changes=changes, checkpoint_seconds=0)[0]
+
+    def stop_half_way(share):
+        if share > 0.5:
+            raise Stop
+
+    monkeypatch.setattr(hardware, "processor_name", lambda: "A")
+    with pytest.raises(Stop):
+        score_cell(planned, tmp_path, stop_half_way)
+    monkeypatch.setattr(hardware, "processor_name", lambda: "B")
+    record = score_cell(planned, tmp_path, id)
+    assert (record.pretraining.chips, record.history.chips) == (["A", "B"], ["B"])
+    assert record.provenance["hardware"].startswith("A and B, 1 thread")
 
 
 def test_a_checkpoint_runs_no_code(glyphs):
