@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kshotbench.bench.commands import publish_learners
+from kshotbench.bench.commands import publish_learners, publish_records
 from kshotbench.bench.commands.publish_rules import faults, spare_traces
 from kshotbench.bench.report.api import Leaderboard
 from kshotbench.bench.report.entries import pretraining_seconds
@@ -45,6 +45,8 @@ def texts() -> dict[Path, str]:
     }
     if "learners" in boards:
         blocks[Path("docs/learners.md")] = publish_learners.tables(boards["learners"])
+    if "records" in boards:
+        blocks[Path("docs/records.md")] = [publish_records.table(boards["records"])]
     return files | {path: _filled(path, tables) for path, tables in blocks.items()}
 
 
