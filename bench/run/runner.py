@@ -169,7 +169,12 @@ def prepare(
     added = [method for file in plugins for method in load_plugin(file) if ":" not in method]
     stored = StoredModel(Path(model).expanduser()) if model else None
     given = stored.options(options) if stored else options
-    parts = _parts(name, given, added, main_only=bool(stored) or dataset not in (None, [], ()))
+    written = name if isinstance(name, suites.Suite) else suite_files.read(name)
+    of_parts: Sequence[object] = ()
+    if not stored and suites.has_parts_on(written, data_plan.several(dataset), given):
+        of_parts, dataset = data_plan.several(dataset), None
+    main_only = bool(stored) or dataset not in (None, [], ())
+    parts = _parts(name, written, given, added, main_only, of_parts)
     suite, flags = parts[0]
     _check_resources(suite, jobs, scheduler)
     folder = Path(out).expanduser() if out else RESULTS / Path(str(name)).stem
@@ -199,13 +204,14 @@ def prepare(
 
 def _parts(
     name: str | Path | suites.Suite,
+    written: suites.Suite,
     options: Mapping[str, object],
     added: Sequence[str],
     main_only: bool,
+    datasets: Sequence[object],
 ) -> list[tuple[suites.Suite, settings.Layer]]:
     """Each part of the suite under the options, with those that are settings of its methods."""
     keys = suites.Suite.model_fields.keys() - {"steps"}
-    written = name if isinstance(name, suites.Suite) else suite_files.read(name)
     if written.format == 1:
         options = with_new_names(dict(options))
     if counted := [key for key in options if key.startswith("trials.")]:
@@ -216,7 +222,7 @@ def _parts(
         written = written.model_copy(update={"methods": [*written.methods, *added]})
     whole = written.model_copy(update={"part": []}) if main_only else written
     overrides = {key: options[key] for key in options.keys() & keys}
-    chosen = [suites.override(*pair) for pair in suites.chosen_parts(whole, overrides)]
+    chosen = [suites.override(*pair) for pair in suites.chosen_parts(whole, overrides, datasets)]
     running = {m for part in chosen for names, *_ in part.grids() for m in names}
     nested = settings.nest({key: value for key, value in options.items() if key not in keys})
     flags = settings.with_variants(nested, running)

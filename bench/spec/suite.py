@@ -1,7 +1,7 @@
 """A suite: what to run, and the flags that override it. Reports read its defaults, so no torch."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -105,17 +105,33 @@ def _merged(lower: object, upper: object) -> object:
     return lower | {key: _merged(lower.get(key), value) for key, value in upper.items()}
 
 
-def chosen_parts(suite: Suite, flags: Mapping[str, Any]) -> list[tuple[Suite, dict[str, Any]]]:
+def has_parts_on(suite: Suite, datasets: Sequence[object], flags: Mapping[str, Any]) -> bool:
+    """Whether these datasets choose among the suite's parts, and do not replace its dataset."""
+    if not (suite.part and datasets) or any(flags.get(key) for key in DATA_KEYS):
+        return False
+    known = {name for part in suite.parts() for name in listed(part.dataset)}
+    return all(isinstance(name, str) and name in known for name in datasets)
+
+
+def chosen_parts(
+    suite: Suite, flags: Mapping[str, Any], datasets: Sequence[object] = ()
+) -> list[tuple[Suite, dict[str, Any]]]:
     """The parts that the flags leave, each with the flags as they apply to it.
 
-    Flags that name data choose the main part alone. Tasks keep the parts that list them. Methods
-    run in every part, but a part that lists its own methods keeps only those.
+    Flags that name other data choose the main part alone. Datasets and tasks keep the parts that
+    list them. Methods run in every part, but a part that lists its own methods keeps only those.
     """
-    main, *others = suite.parts()
-    if not others or any(flags.get(key) for key in DATA_KEYS):
-        return [(main, dict(flags))]
-    chosen = []
-    for part, written in zip([main, *others], [{}, *suite.part], strict=True):
+    parts = list(zip(suite.parts(), [{}, *suite.part], strict=True))
+    if not suite.part or any(flags.get(key) for key in DATA_KEYS):
+        return [(parts[0][0], dict(flags))]
+    if datasets:
+        parts = [
+            (part.model_copy(update={"dataset": kept}), written)
+            for part, written in parts
+            if (kept := [name for name in listed(part.dataset) if name in datasets])
+        ]
+    main, chosen = parts[0][0], []
+    for part, written in parts:
         own = dict(flags)
         if tasks := flags.get("tasks"):
             has = set(map(Shape.parse, part.tasks))

@@ -275,6 +275,23 @@ def test_options_choose_among_the_parts_of_a_suite(glyphs, options, expected):
         assert (cell.settings["steps"], cell.settings["lr"]) == (9 if cell.task.noise else 7, 0.5)
 
 
+@pytest.mark.parametrize(
+    "dataset,options,expected",
+    [
+        ("sinusoid", {}, "r2d2 5s, maml 5s"),
+        ("sinusoid", {"tasks": ["7s"], "methods": ["maml"]}, "maml 7s"),
+        (["glyphs"], {"methods": ["nearest"]}, "nearest 3w1s, nearest 3w2s:noise20"),
+        ("glyphs", {"protocol": "episodic"}, "nearest 3w1s, r2d2 3w1s"),
+        ("gp", {"methods": ["r2d2"], "tasks": ["5s"]}, "r2d2 5s"),
+    ],
+)
+def test_a_dataset_keeps_the_parts_that_list_it(glyphs, dataset, options, expected):
+    Path("s.toml").write_text(PARTS)
+    cells = [own.cell for own in prepare("s.toml", options, dataset, [], "cpu", 1, None).cells]
+    assert ", ".join(f"{cell.method} {cell.task}" for cell in cells) == expected
+    assert all(cell.dataset.name in dataset for cell in cells)
+
+
 def test_a_varied_cells_command_plans_the_same_cell(glyphs):
     arguments = ["--dataset=glyphs", "--method=nearest", "--task=2-4w2s:noise50", "--episodes=5"]
     assert command("run", *arguments, "--out=a", "--debug").status == 0
