@@ -15,8 +15,10 @@ from kshotbench.bench.run.grid import Planned
 from kshotbench.methods.contract.discovery import explain
 
 PROBING_SECONDS = 10
-"""After this long, a cell is judged by the nearest kind that has been timed. After twice as
-long, it is not judged at all."""
+"""After this long, a cell is judged by the nearest kind that has been timed."""
+SECONDS_FOR_A_METHOD = 3
+"""Each method adds this much to that time, for the cells that have no such kind. Any that are left
+after it are not judged at all."""
 LARGEST_STEP, LARGEST_TEST = 2**23, 2**24
 """In input values. A larger step is not tried, and a test is timed on no more than this."""
 
@@ -33,7 +35,8 @@ def forecast(cells: Sequence[Planned], out: Path | None, jobs: int) -> Iterator[
 
     Without a results folder, nothing counts as done.
     """
-    costs, counted, seconds = _Costs(), set[str](), []
+    methods = {planned.cell.method for planned in cells}
+    costs, counted, seconds = _Costs(len(methods)), set[str](), []
     waiting = {id(planned) for planned in cells if not (out and stored(planned, out))}
     for planned in cells:
         if id(planned) not in waiting:
@@ -70,7 +73,8 @@ class _Unknown(Exception):
 class _Costs:
     """Cells that differ only in their budget, or in settings that are fractions, are one kind."""
 
-    def __init__(self) -> None:
+    def __init__(self, methods: int) -> None:
+        self.patience = PROBING_SECONDS + SECONDS_FOR_A_METHOD * methods
         self.timed: dict[tuple[object, ...], Cost | str] = {}
         self.spent = 0.0
 
@@ -91,7 +95,7 @@ class _Costs:
         family = (cell.method, experiment.cls, experiment.task.image_shape)
         kinds = [(*family, cell.task, repr(sizes)), (*family, cell.task), family]
         nearest = next((kind for kind in kinds if kind in self.timed), None)
-        if nearest is None and self.spent > 2 * PROBING_SECONDS:
+        if nearest is None and self.spent > self.patience:
             raise _Unknown("There was no time to try it.")
         if nearest is None or (nearest != kinds[0] and self.spent < PROBING_SECONDS):
             began = monotonic()

@@ -42,17 +42,20 @@ def test_every_published_record_is_admissible(folder):
     assert list(publish_rules.faults(folder)) == []
 
 
-@pytest.mark.parametrize("name", ["photos", "full"])
+@pytest.mark.parametrize("name", ["standard", "photos", "full"])
 def test_every_method_is_in_the_reference_suites(name):
     bare = {own for own in entries() if ":" not in own and not own.startswith("l2l-")}
-    assert set(suite_files.read(name).methods) == bare - {"pretrained", "gp-posterior"}
+    assert {own for own in suite_files.read(name).methods if ":" not in own} == bare - {
+        "pretrained",
+        "gp-posterior",
+    }
 
 
 def test_the_page_explains_every_method():
     assert glossary.METHODS.keys() == {n for n in entries() if ":" not in n and "l2l" not in n}
 
 
-@pytest.mark.parametrize("name", ["quick", "standard"])
+@pytest.mark.parametrize("name", ["quick", "standard", "end-to-end"])
 def test_a_leaderboard_has_every_method_on_every_task(name):
     found, wanted = records.load_all([ROOT / publish.PUBLISHED / name]), suite_files.read(name)
     cells = {(method, task) for method in wanted.methods for task in wanted.tasks}

@@ -1,5 +1,6 @@
 """Every setting that is accepted changes what runs, and the record tells what did."""
 
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,14 @@ def test_a_dry_run_times_one_cell_of_a_long_sweep(glyphs, monkeypatch):
     )
     assert len(lines) == 201 and len(probed) == 1
     assert [line.split()[2] for line in lines[:2]] == ["0:00:11", "0:00:22"]
+
+
+def test_a_dry_run_of_many_methods_estimates_them_all(glyphs, monkeypatch):
+    monkeypatch.setattr(forecast, "monotonic", count(step=2).__next__)
+    monkeypatch.setattr(forecast, "_probe", lambda _: forecast.Cost(1e-3, 1e-3))
+    run = prepare("standard", {"seeds": [0], "tasks": ["5w1s"]}, "glyphs", [], "cpu", 1, None)
+    *lines, total = forecast.forecast(run.cells, None, 1)
+    assert len(lines) > 20 and total.startswith("About")
 
 
 def test_what_cannot_fit_in_memory_is_refused_and_jobs_are_chosen_by_it(glyphs, monkeypatch):
