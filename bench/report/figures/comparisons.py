@@ -88,6 +88,8 @@ class Figures:
                 title = task + ", instance 2" * (2 in own[0].instances)
                 label = f"test {own[0].measure.heading}"
                 panel.set(title=title, xlabel=label, ylim=(len(self.labels) - 0.4, -0.6))
+                if own[0].measure.in_percent and panel.get_xlim()[1] > 100:
+                    panel.set_xticks([tick for tick in panel.get_xticks()[1:] if tick <= 100])
                 names = self.names.values() if index % across == 0 else []
                 panel.set_yticks(range(len(self.labels)), names)
             figure.suptitle(self.title)

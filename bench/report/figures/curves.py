@@ -29,14 +29,17 @@ from kshotbench.bench.store.records import Record, Trace
 
 ACROSS = 3
 DRAWN = (1, 2, 5, 10)
+LEGEND_INSIDE = 9
+"""A legend of more lines than this would hide the curves, so it stands beside its panel."""
 
 
 @contextmanager
-def _panels(save: Save, count: int, first: Entry) -> Iterator[list[Axes]]:
+def _panels(save: Save, count: int, first: Entry, names: int = 0) -> Iterator[list[Axes]]:
     count = min(count, MOST_PANELS)
     across = 2 if count == 4 else min(count, ACROSS)
     down = math.ceil(count / across)
-    with drawing(save, 1 + 4.4 * across, 0.4 + 3.3 * down) as figure:
+    width, height = (6, max(3.3, 1 + 0.21 * names)) if names > LEGEND_INSIDE else (4.4, 3.3)
+    with drawing(save, 1 + width * across, 0.4 + height * down) as figure:
         figure.suptitle(first.table)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
@@ -51,7 +54,11 @@ def _lines(
         looks = {name: Style(colour, "o", "") for name, colour in pairs}
     lines(panel, data, looks, legend=True)
     panel.set(**labels)
-    for name in panel.legend(fontsize="small").get_texts():
+    if data["name"].nunique() > LEGEND_INSIDE:
+        legend = panel.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        legend = panel.legend(fontsize="small")
+    for name in legend.get_texts():
         name.set_text(short(name.get_text()))
 
 
@@ -111,7 +118,8 @@ def learning(entries: Sequence[Entry], save: Save) -> None:
     split = (
         "test" if all(e.first.history.curve[0].test is not None for e in entries) else "validation"
     )
-    with _panels(save, len(panels), entries[0]) as axes:
+    names = min(MOST_METHODS, max(map(len, panels.values())))
+    with _panels(save, len(panels), entries[0], names) as axes:
         for panel, (title, named) in zip(axes, panels.items(), strict=False):
             rows = [
                 (name, point.step, getattr(point, split))
