@@ -195,7 +195,7 @@ def prepare(
             break
     resolved = [cell for planner in planners for cell in planner.resolved]
     refuse_idle_options(options, suite, flags, resolved)
-    if not {"methods", "tasks", "train_task"} & options.keys() and not flags:
+    if not ({"methods", "tasks", "train_task"} & options.keys() or flags or of_parts):
         for layer in (suite.settings, *(further.settings for further in suite.also)):
             warn_of_idle_settings(layer, resolved)
     every = [pair for pairs in data for pair in pairs]

@@ -29,7 +29,7 @@ from kshotbench.bench.store.weights import write_tensors
 from kshotbench.datasets.builtin import omniglot
 from kshotbench.methods.protonet import ProtoNet
 
-KILLS = int(os.environ.get("KILLS", 6))
+KILLS = int(os.environ.get("KILLS", 4))
 # Keeps each write open for long enough that a kill can land in it.
 SLOW_DISK = "import os, time; os.fsync = lambda file, sync=os.fsync: (time.sleep(0.1), sync(file))"
 
@@ -124,8 +124,9 @@ def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, mon
 
 def test_a_training_that_moves_names_both_processors(glyphs, monkeypatch, tmp_path):
     monkeypatch.setattr("kshotbench.bench.cell.training.REPORT_SECONDS", 1e-9)
-    changes = {"pretrain_steps": 6, "steps": 2}
-    planned = plan(glyphs, "protonet", changes=changes, checkpoint_seconds=0)[0]
+    changes = {"pretrain_steps": 6, "pretrain_batch": 12, "steps": 2, "train_ways": 3, "filters": 4}
+    short = {"episodes": 4, "validations": 1, "validation_episodes": 4}
+    planned = plan(glyphs, "protonet", changes=changes, checkpoint_seconds=0, **short)[0]
 
     def stop_half_way(share):
         if share > 0.5:

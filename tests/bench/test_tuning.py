@@ -43,7 +43,9 @@ class Spy(ProtoNet):
 """
 
 
-def test_tuning_never_touches_a_test_class():
+def test_tuning_never_touches_a_test_class(monkeypatch):
+    # Where memory is short, a method is first measured on noise, which is of no class.
+    monkeypatch.setattr("kshotbench.bench.run.memory_plan.free_bytes", lambda _: 2**50)
     Path("spy.py").write_text(SPY)
     bank = catalog.load(str(folder_of("pictures", {f"c{index}": 6 for index in range(20)})))
     given = ["--plugin", "spy.py", "--method", "spy", "--dataset", "pictures", "--task", "2w1s"]

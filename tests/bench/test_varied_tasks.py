@@ -247,7 +247,7 @@ PARTS = """
 dataset = "glyphs"
 methods = ["nearest", "r2d2"]
 tasks = ["3w1s"]
-settings = { steps = 7, r2d2.lr = 0.5 }
+settings = { steps = 7, r2d2.lr = 0.5, 3w1s.weight_decay = 0.1 }
 [[part]]
 tasks = ["3w2s:noise20"]
 settings.r2d2.steps = 9
@@ -285,11 +285,12 @@ def test_options_choose_among_the_parts_of_a_suite(glyphs, options, expected):
         ("gp", {"methods": ["r2d2"], "tasks": ["5s"]}, "r2d2 5s"),
     ],
 )
-def test_a_dataset_keeps_the_parts_that_list_it(glyphs, dataset, options, expected):
+def test_a_dataset_keeps_the_parts_that_list_it(glyphs, dataset, options, expected, caplog):
     Path("s.toml").write_text(PARTS)
     cells = [own.cell for own in prepare("s.toml", options, dataset, [], "cpu", 1, None).cells]
     assert ", ".join(f"{cell.method} {cell.task}" for cell in cells) == expected
     assert all(cell.dataset.name in dataset for cell in cells)
+    assert "no effect" not in caplog.text
 
 
 def test_a_varied_cells_command_plans_the_same_cell(glyphs):
