@@ -170,10 +170,11 @@ def prepare(
     stored = StoredModel(Path(model).expanduser()) if model else None
     given = stored.options(options) if stored else options
     written = name if isinstance(name, suites.Suite) else suite_files.read(name)
+    named = data_plan.several(dataset)
     of_parts: Sequence[object] = ()
-    if not stored and suites.has_parts_on(written, data_plan.several(dataset), given):
-        of_parts, dataset = data_plan.several(dataset), None
-    main_only = bool(stored) or dataset not in (None, [], ())
+    if not stored and suites.has_parts_on(written, named, given):
+        of_parts, dataset = named, None
+    main_only = bool(stored or (named and not of_parts))
     parts = _parts(name, written, given, added, main_only, of_parts)
     suite, flags = parts[0]
     _check_resources(suite, jobs, scheduler)

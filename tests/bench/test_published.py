@@ -45,10 +45,8 @@ def test_every_published_record_is_admissible(folder):
 @pytest.mark.parametrize("name", ["standard", "photos", "full"])
 def test_every_method_is_in_the_reference_suites(name):
     bare = {own for own in entries() if ":" not in own and not own.startswith("l2l-")}
-    assert {own for own in suite_files.read(name).methods if ":" not in own} == bare - {
-        "pretrained",
-        "gp-posterior",
-    }
+    wired = {own for own in entries() if own.endswith(":wired") and name == "standard"}
+    assert set(suite_files.read(name).methods) == (bare | wired) - {"pretrained", "gp-posterior"}
 
 
 def test_the_page_explains_every_method():

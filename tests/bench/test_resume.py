@@ -29,7 +29,7 @@ from kshotbench.bench.store.weights import write_tensors
 from kshotbench.datasets.builtin import omniglot
 from kshotbench.methods.protonet import ProtoNet
 
-KILLS = int(os.environ.get("KILLS", 4))
+KILLS = int(os.environ.get("KILLS", 6))
 # Keeps each write open for long enough that a kill can land in it.
 SLOW_DISK = "import os, time; os.fsync = lambda file, sync=os.fsync: (time.sleep(0.1), sync(file))"
 
