@@ -4,6 +4,7 @@ Whatever the work does, a crash or a hang included, only its worker suffers. A w
 as its parent does, because its input closes. It opens no port.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -141,10 +142,18 @@ def serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    import_module("kshotbench.bench.run.jobs")  # Importing torch must not count towards a timeout.
+    _import_libraries()  # This must not count towards a timeout.
     for work, out in iter(inbox.get, None):
         send(0.0)
         send(_attempt(work, out, send))
+
+
+def _import_libraries() -> None:
+    """Torch's objects last as long as the process, so the garbage collector need not walk them."""
+    gc.disable()
+    import_module("kshotbench.bench.run.jobs")
+    gc.freeze()
+    gc.enable()
 
 
 def _attempt(function: bytes, *arguments: object) -> Done | Failed:

@@ -78,7 +78,7 @@ def test_a_grid_survives_a_killed_worker_with_the_scores_of_a_local_run(cluster,
         "--method=finetune:end-to-end",
     ]
     arguments += ["--task=3w1s", "--task=3w2s", "--steps=60", "--episodes=20", "--set=batch=16"]
-    arguments += ["--set=validation_episodes=4", "--set=checkpoint_seconds=0"]
+    arguments += ["--set=validation_episodes=4", "--set=checkpoint_seconds=0", "--set=filters=8"]
 
     def kill_in_training():
         wait_until(lambda: any(Path("first").rglob("checkpoints/*.safetensors")))

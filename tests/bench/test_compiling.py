@@ -32,7 +32,7 @@ def test_it_is_chosen_where_the_budget_repays_it(
 def test_without_a_compiler_a_run_is_eager_and_its_record_says_so(glyphs, monkeypatch):
     def run(out, **settings):
         small = {"dataset": "glyphs", "tasks": ["3w1s"], "steps": 5, "episodes": 20}
-        settings |= {"validations": 1, "validation_episodes": 4}
+        settings |= {"validations": 1, "validation_episodes": 4, "filters": 4, "timed": False}
         kshotbench.run(methods=["ntm-mann:end-to-end"], out=out, settings=settings, **small)
         return json.loads(next(Path(out).glob("records/*")).read_text())
 

@@ -19,6 +19,15 @@ def test_a_figure_has_the_records_values_and_shows_itself():
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_a_weak_method_does_not_squash_the_strong_ones_together():
+    store_all([*simulated("best", 99, seeds=1), *simulated("second", 97, seeds=1)])
+    (panel,) = kshotbench.plot(kind="accuracy")[0].axes
+    place = (panel.transScale + panel.transLimits).transform
+    best, second, poor = place([(99, 0), (97, 0), (60, 0)])[:, 0]
+    assert 0 < poor < second < best - 0.2 and best < 1
+    assert panel.get_xlabel() == "test accuracy, % (log of error)"
+
+
 @pytest.mark.parametrize(
     "call,options,words",
     [

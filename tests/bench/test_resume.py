@@ -20,7 +20,7 @@ import pytest
 import torch
 from PIL import Image
 
-from helpers import plan, scores_in
+from helpers import noise_bank, plan, scores_in
 from kshotbench import register
 from kshotbench.bench.cell import hardware
 from kshotbench.bench.cell.checkpoints import Checkpoint, position_of
@@ -122,11 +122,11 @@ def test_a_resumed_training_ends_with_the_same_bits(glyphs, name, optimizer, mon
     ]
 
 
-def test_a_training_that_moves_names_both_processors(glyphs, monkeypatch, tmp_path):
+def test_a_training_that_moves_names_both_processors(monkeypatch, tmp_path):
     monkeypatch.setattr("kshotbench.bench.cell.training.REPORT_SECONDS", 1e-9)
     changes = {"pretrain_steps": 6, "pretrain_batch": 12, "steps": 2, "train_ways": 3, "filters": 4}
     short = {"episodes": 4, "validations": 1, "validation_episodes": 4}
-    planned = plan(glyphs, "protonet", changes=changes, checkpoint_seconds=0, **short)[0]
+    planned = plan(noise_bank(), "protonet", changes=changes, checkpoint_seconds=0, **short)[0]
 
     def stop_half_way(share):
         if share > 0.5:
@@ -188,7 +188,8 @@ def test_kills_in_every_phase_lose_nothing(pictures, mirror, tmp_path):
         'dataset = "omniglot"\ntasks = ["3w1s"]\n'
         'methods = ["nearest", "ntm-mann:end-to-end", "finetune:end-to-end"]\n'
         f"steps = {60 + 20 * KILLS}\nepisodes = 50\nvalidation_episodes = 5\n"
-        "checkpoint_seconds = 0.1\nsettings.'finetune:end-to-end'.batch = 128"
+        "checkpoint_seconds = 0.1\ntimed = false\nsettings.filters = 8\n"
+        "settings.'finetune:end-to-end'.batch = 128"
     )
 
     Path("sitecustomize.py").write_text(SLOW_DISK)

@@ -52,7 +52,7 @@ def test_quick_without_omniglot_runs_on_glyphs_and_says_so(glyphs):
 
 def test_scores_do_not_depend_on_jobs_neighbours_or_stored_weights(glyphs):
     def run(out, *methods, jobs):
-        small = {"validation_episodes": 4}
+        small = {"validation_episodes": 4, "filters": 8, "timed": False}
         options = {"dataset": "glyphs", "tasks": ["3w1s"], "steps": 20, "episodes": 50}
         frame = kshotbench.run(methods=methods, jobs=jobs, out=out, settings=small, **options)
         assert isinstance(frame, pd.DataFrame) and len(frame) == len(methods)

@@ -152,7 +152,7 @@ def test_methods_share_a_pretraining_and_a_frozen_one_encodes_each_image_once(
     SEEN.clear()
     bank = noise_bank()
     settings = {"encoder": "counting", "pretrain_steps": 5, "pretrain_loss": loss}
-    settings |= {"pretrain_batch": 12, "freeze_encoder": True}
+    settings |= {"pretrain_batch": 12, "freeze_encoder": True, "timed": False}
     run(dataset=bank, methods=["protonet:end-to-end"], settings=settings)
     first = sum(SEEN)
     methods = [

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kshotbench.bench.report.board import Board
 from kshotbench.bench.report.entries import (
@@ -21,6 +19,7 @@ from kshotbench.bench.report.entries import (
     note_on_pretraining_threads,
     pretraining_seconds,
 )
+from kshotbench.bench.report.figures.axes import logarithmic, score_axis
 from kshotbench.bench.report.figures.drawing import (
     MOST_METHODS,
     MOST_PANELS,
@@ -32,13 +31,11 @@ from kshotbench.bench.report.figures.drawing import (
 )
 from kshotbench.bench.report.ranking import CLASSES
 from kshotbench.bench.report.tables.accuracy import TASKS_ACROSS
-from kshotbench.bench.report.tables.layout import thousands
 
 SECONDS_KEY = (
     "Points: the test score, with its 95% interval. Lines: the validation score during training.\n"
     "A level dotted line is a method with no training time."
 )
-ERROR_STEPS = (0, 30, 50, 70, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 100)
 Part = Sequence[Entry]
 
 
@@ -79,17 +76,16 @@ class Figures:
         with drawing(save, *size) as figure:
             for index, (task, own) in enumerate(self.tasks.items()):
                 panel = figure.add_subplot(down, across, index + 1)
-                for entry in own:
-                    sample, style = entry.instances.get(2, entry.sample), self.styles[entry.label]
+                samples = [entry.instances.get(2, entry.sample) for entry in own]
+                for entry, sample in zip(own, samples, strict=True):
+                    style = self.styles[entry.label]
                     point = sample.mean, self.labels.index(entry.label)
                     panel.errorbar(*point, xerr=sample.half_width, fmt="o", color=style.color, ms=4)
                     words, side = entry.measure.text(sample.mean), panel.get_yaxis_transform()
                     panel.text(1.02, point[1], words, transform=side, va="center", size="small")
                 title = task + ", instance 2" * (2 in own[0].instances)
-                label = f"test {own[0].measure.heading}"
-                panel.set(title=title, xlabel=label, ylim=(len(self.labels) - 0.4, -0.6))
-                if own[0].measure.in_percent and panel.get_xlim()[1] > 100:
-                    panel.set_xticks([tick for tick in panel.get_xticks()[1:] if tick <= 100])
+                panel.set(title=title, ylim=(len(self.labels) - 0.4, -0.6))
+                score_axis(panel, "x", samples, own[0].measure)
                 names = self.names.values() if index % across == 0 else []
                 panel.set_yticks(range(len(self.labels)), names)
             figure.suptitle(self.title)
@@ -124,8 +120,8 @@ class Figures:
             self._points(panel, [total], [entry], ms=7, zorder=3)
             times += [total, *(seconds for seconds, _ in curve)]
             reached += [accuracy for _, accuracy in curve]
-        _accuracy_axis(panel, own, reached, split="")
-        _logarithmic(panel, min(times), max(times))
+        score_axis(panel, "y", [e.sample for e in own], own[0].measure, reached, split="")
+        logarithmic(panel, min(times), max(times))
         panel.set_xlabel("seconds of training, with any pretraining")
 
     def learning(self, own: Part, save: Save) -> None:
@@ -150,7 +146,7 @@ class Figures:
                 panel.set(xlabel=f"{x} of training", ylabel=f"validation {own[0].measure.heading}")
                 ends = data.groupby("name")[x].max()
                 if ends.max() > 8 * ends.min() and data[x].min() > 0:  # Or short runs would vanish.
-                    _logarithmic(panel, data[x].min(), ends.max())
+                    logarithmic(panel, data[x].min(), ends.max())
             self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
 
     def pareto(self, own: Part, save: Save) -> None:
@@ -172,9 +168,9 @@ class Figures:
                 if best := [(x, own[0].measure.sign * y) for x, y in front(points)]:
                     panel.step(*zip(*best, strict=True), where="post", color="0.4", lw=1, zorder=1)
                 panel.set_xlabel(f"{phase} a second")
-                _accuracy_axis(panel, [entry for entry in own if speed(entry)])
+                score_axis(panel, "y", [e.sample for e in own if speed(e)], own[0].measure)
                 rates = list(filter(None, map(speed, own)))
-                _logarithmic(panel, min(rates), max(rates))
+                logarithmic(panel, min(rates), max(rates))
             self._finish(figure, own, f"{own[0].task}, {own[0].cost.hardware}")
 
     def series(self, axis: str) -> dict[str, list[Entry]]:
@@ -200,7 +196,7 @@ class Figures:
                     self._points(panel, [getattr(entry.cell.task, axis) for entry in own], own)
                 ticks = sorted({getattr(entry.cell.task, axis) for entry in entries})
                 panel.set(title=name, xlabel=axis, xticks=ticks)
-            _accuracy_axis(panels[0], shown)
+            score_axis(panels[0], "y", [entry.sample for entry in shown], shown[0].measure)
             self._finish(figure, shown, "")
 
     def win_counts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -273,44 +269,6 @@ def front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         if not best or point[1] > best[-1][1]:
             best.append(point)
     return best
-
-
-def _accuracy_axis(
-    panel: Axes, shown: Part, others: Sequence[float] = (), split: str = "test "
-) -> None:
-    """Where one weak method would squash the rest together, each halving of the error is a step."""
-    top, samples, measure = 100.1, [entry.sample for entry in shown], shown[0].measure
-    label = split + measure.heading
-    if not measure.in_percent:
-        panel.set_ylabel(label)
-        if measure.sign < 0:
-            means = [*others, *(sample.mean for sample in samples)]
-            panel.set_yscale("log")
-            _plain_ticks(panel.yaxis, min(means), max(means))
-        return
-    ends = [*others, *(s.mean + side * s.half_width for s in samples for side in (-1, 1))]
-    most, least = top - max(0, min(ends)), top - min(100, max(ends))
-    if most < 8 * least:
-        panel.set_ylabel(label)
-        return
-    functions = (lambda y: -np.log(np.maximum(top - y, 1e-3)), lambda z: top - np.exp(-z))
-    panel.set_yscale("function", functions=functions)
-    panel.set_yticks(ERROR_STEPS, [f"{tick:g}" for tick in ERROR_STEPS])
-    panel.set(ylim=(top - 1.15 * most, top - least / 1.15), ylabel=f"{label} (log of error)")
-
-
-def _logarithmic(panel: Axes, low: float, high: float) -> None:
-    panel.set_xlim(low / 1.6, high * 1.6)
-    panel.set_xscale("log")
-    _plain_ticks(panel.xaxis, low, high)
-
-
-def _plain_ticks(axis: Axis, low: float, high: float) -> None:
-    """A logarithmic axis's own labels are formulas, which these figures do not typeset."""
-    ticks = (1, 2, 3, 4, 6, 8) if high < 4 * low else (1, 2, 5) if high < 50 * low else (1,)
-    axis.set_major_locator(LogLocator(subs=ticks))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: thousands(x)))
-    axis.set_minor_formatter(NullFormatter())
 
 
 def _dashes(pattern: object) -> object:
