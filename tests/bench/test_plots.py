@@ -20,11 +20,12 @@ def test_a_figure_has_the_records_values_and_shows_itself():
 
 
 def test_a_weak_method_does_not_squash_the_strong_ones_together():
-    store_all([*simulated("best", 99, seeds=1), *simulated("second", 97, seeds=1)])
+    store_all(simulated("best", 99, seeds=1))
     (panel,) = kshotbench.plot(kind="accuracy")[0].axes
-    place = (panel.transScale + panel.transLimits).transform
-    best, second, poor = place([(99, 0), (97, 0), (60, 0)])[:, 0]
-    assert 0 < poor < second < best - 0.2 and best < 1
+    means = [(mean, 0) for mean in sorted(kshotbench.report()["accuracy"])]
+    poor, good, best = (panel.transScale + panel.transLimits).transform(means)[:, 0]
+    assert 0 < poor < good < best < 1
+    assert best - good > 0.4  # On a linear axis, they are a fifth of it apart.
     assert panel.get_xlabel() == "test accuracy, % (log of error)"
 
 
