@@ -89,10 +89,7 @@ def draw(folder: Path) -> None:
             part, out / ("curves.png" if number == 1 else f"curves-{number}.png"), out
         )
     # A dataset with one method has nothing to compare, and its table says all there is.
-    compared = {part[0].data for part in board.parts if len({entry.label for entry in part}) > 1}
-    for picture in gallery.of_a_report(board, ["png"], KINDS):
-        if picture.dataset not in compared:
-            continue
+    for picture in gallery.of_a_report(board, ["png"], KINDS, fewest_methods=2):
         with replacing(out / f"{picture.name}.png") as file:
             file.write(picture.files["png"])
 

@@ -50,10 +50,14 @@ def of_training(part: Sequence[Entry], path: Path, out: Path) -> bool:
     return True
 
 
-def of_a_report(board: Board, forms: Sequence[str], kinds: Sequence[str] = ()) -> Iterator[Picture]:
-    """Every kind of figure, unless some are named."""
+def of_a_report(
+    board: Board, forms: Sequence[str], kinds: Sequence[str] = (), fewest_methods: int = 1
+) -> Iterator[Picture]:
+    """Every kind of figure, unless some are named, for each dataset that has enough methods."""
     names = _Names()
     for part in board.parts:
+        if len({entry.label for entry in part}) < fewest_methods:
+            continue
         for kind, title, task, draw in planned(Figures(part, board)):
             if kinds and kind not in kinds:
                 continue
